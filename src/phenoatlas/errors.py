@@ -1,0 +1,13 @@
+"""The one error a user's mistake raises."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something about the input or the options is wrong; the message says what, and how to mend it."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Name the first few items, for a message."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
