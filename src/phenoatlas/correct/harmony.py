@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf
 from numbers import Integral, Real
 from typing import Literal
@@ -10,7 +11,7 @@ import numpy as np
 
 from phenoatlas.correct.soft_clusters import Crowding, SoftClusters, as_index, first_centroids, unit
 from phenoatlas.errors import InputError, listing
-from phenoatlas.profiles.blocks import allocate, cores, members, parallel, slices
+from phenoatlas.profiles.blocks import allocate, cores, parallel, slices
 from phenoatlas.profiles.step import Correction, State
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.progress import track
@@ -26,7 +27,8 @@ class Flavour:
     rounds: int
     round_tolerance: float
     steps: int
-    step_tolerance: float
+    # None where the steps are too few for the test, which starts at the fifth.
+    step_tolerance: float | None
     kmeans_restarts: int
     kmeans_steps: int
     crowding: Crowding
@@ -45,7 +47,7 @@ FLAVOURS = {
         rounds=10,
         round_tolerance=1e-2,
         steps=4,
-        step_tolerance=1e-3,
+        step_tolerance=None,
         kmeans_restarts=1,
         kmeans_steps=10,
         crowding=lambda observed, expected: (observed + expected + 1) / (2 * expected + 1),
@@ -109,7 +111,7 @@ class Harmony(Correction):
 
     def _clusters(self, profiles: Profiles, count: int, rng: np.random.Generator) -> SoftClusters:
         design, flavour = profiles.design, FLAVOURS[self.flavour]
-        theta = flavour.theta if self.theta is None else self.theta
+        theta = flavour.theta if self.theta is None else float(self.theta)
         return SoftClusters(design.stable_order(profiles.matrix), design.batch, count, flavour.crowding, theta, rng)
 
     def _fit_context(self, profiles: Profiles) -> State:
@@ -122,8 +124,8 @@ class Harmony(Correction):
         clusters = self._clusters(profiles, count, rng)
         centroids = first_centroids(matrix, clusters.order, count, flavour.kmeans_restarts, flavour.kmeans_steps, rng)
         clusters.measure(matrix, centroids)
-        objective = clusters.assign(penalise=False)
-        corrected = allocate(*matrix.shape)
+        clusters.assign(penalise=False)
+        objective, corrected = clusters.objective(), allocate(*matrix.shape)
         for done in track(range(rounds), "Harmony"):
             if done and not flavour.moving_centroids:
                 clusters.measure(corrected, centroids)
@@ -131,13 +133,13 @@ class Harmony(Correction):
             previous, objective = objective, _mix(clusters, corrected if done else matrix, flavour)
             last = done + 1 == rounds or previous - objective < flavour.round_tolerance * abs(previous)
             observed = clusters.observed
-            included = observed > flavour.least_share * clusters.sizes
+            included = observed > flavour.least_share * clusters.sizes[:, None]
             included &= included.sum(0) > 1
             ridge = np.where(included, flavour.ridge(clusters.expected(observed)), 0)
             intercepts, sums = _remove_offsets(matrix, corrected, clusters, ridge, summarise=last)
             if last:
                 break
-            centroids = np.where(included.any(0)[:, None], unit(intercepts), centroids)
+            centroids = np.where(ridge.any(0).reshape(-1, 1), unit(intercepts), centroids)
         return {"sizes": observed.sum(0), "sums": sums}, corrected
 
     def _correct(self, profiles: Profiles, state: State) -> np.ndarray:
@@ -155,10 +157,12 @@ def _mix(clusters: SoftClusters, matrix: np.ndarray, flavour: Flavour) -> float:
     for step in range(flavour.steps):
         if flavour.moving_centroids:
             clusters.measure(matrix, clusters.centroids(matrix))
-        objectives.append(clusters.assign(penalise=True))
-        if step > 3 and abs(objectives[-4] - objectives[-1]) < flavour.step_tolerance * abs(sum(objectives[-4:-1])):
-            break
-    return objectives[-1]
+        clusters.assign(penalise=True)
+        if flavour.step_tolerance:
+            objectives.append(clusters.objective())
+            if step > 3 and abs(objectives[-4] - objectives[-1]) < flavour.step_tolerance * abs(sum(objectives[-4:-1])):
+                break
+    return clusters.objective()
 
 
 def _remove_offsets(
@@ -183,30 +187,31 @@ def _remove_offsets(
     intercepts, corrected_sums = np.zeros((2, len(mass), width), np.float32)
     if reference:
         intercepts += reference["sums"] / mass[:, None]
-    weights = (ridge * gain / mass).astype(np.float32)
-    gain, observed = gain[..., None].astype(np.float32), observed[..., None].astype(np.float32)
+    weights, shares = ridge * gain / mass, clusters.shares()
     # Features are independent, so each thread takes a strip of them, narrow enough to hold its sums.
-    strips = slices(width, 1, min(-(-width // cores()), (1 << 24) // ridge.size))
+    threads = min(cores(), max(1, width // 256))
+    strips = slices(width, 1, min(-(-width // threads), (1 << 24) // ridge.size))
     runs = [
-        (batch, clusters.shares[as_index(wells[part])], as_index(clusters.order[wells[part]]))
-        for batch, wells in enumerate(members(clusters.batch))
-        for part in slices(len(wells), strips[0].stop)
+        (batch, shares[start:stop][part], as_index(clusters.order[start:stop][part]))
+        for batch, (start, stop) in enumerate(pairwise([0, *clusters.sizes.cumsum()]))
+        for part in slices(stop - start, strips[0].stop)
     ]
 
     def regress(strip: slice) -> None:
         offsets = np.zeros((*ridge.shape, strip.stop - strip.start), np.float32)
         for batch, shares, rows in runs:
             offsets[batch] += shares.T @ matrix[rows, strip]
-        sums = offsets.sum(0)
+        if summarise:
+            corrected_sums[:, strip] = offsets.sum(0)
         intercepts[:, strip] += np.einsum("bk,bkf->kf", weights, offsets)
-        offsets -= observed * intercepts[:, strip]
-        offsets *= gain
+        for part in slices(len(offsets), offsets[0].size, 1 << 16):
+            offsets[part] -= observed[part, :, None] * intercepts[:, strip]
+            offsets[part] *= gain[part, :, None]
         for batch, shares, rows in runs:
             effect = shares @ offsets[batch]
             if summarise:
-                sums -= np.linalg.multi_dot([shares.T, shares, offsets[batch]])
+                corrected_sums[:, strip] -= np.linalg.multi_dot([shares.T, shares, offsets[batch]])
             corrected[rows, strip] = np.subtract(matrix[rows, strip], effect, out=effect)
-        corrected_sums[:, strip] = sums
 
     parallel(regress, strips)
     return intercepts, corrected_sums

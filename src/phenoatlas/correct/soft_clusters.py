@@ -1,12 +1,13 @@
 """Harmony's clustering: soft k-means by cosine, with a penalty on clusters that one batch fills."""
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 
-from phenoatlas.profiles.blocks import members, parallel, slices
+from phenoatlas.profiles.blocks import parallel, slices
 
-SIGMA, BLOCKS = 0.1, 20
+SIGMA, BLOCKS, TILE_WELLS = 0.1, 20, 64
 # Wells for each cluster that the first k-means is seeded from, and run on.
 SEEDING_WELLS, KMEANS_WELLS = 16, 128
 
@@ -15,7 +16,7 @@ Crowding = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def as_index(rows: np.ndarray) -> np.ndarray | slice:
     """Consecutive rows as a slice, which spares a copy."""
-    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+    return slice(rows[0], rows[-1] + 1) if (rows[1:] - rows[:-1] == 1).all() else rows
 
 
 def _inverse_lengths(vectors: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ def first_centroids(
 
 def _seeds(distances: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
     """Greedy k-means++: of a few wells drawn far from the seeds so far, take the one that helps most."""
-    seeds = [rng.integers(len(distances))]
+    seeds = [int(rng.integers(len(distances)))]
     nearest = distances[seeds[0]]
     for draws in rng.random((count - 1, 2 + int(np.log(count)))):
         cumulative = nearest.cumsum()
@@ -76,8 +77,9 @@ def _kmeans(sample: np.ndarray, centres: np.ndarray, steps: int) -> tuple[float,
 class SoftClusters:
     """Each well's share in each cluster. Wells are held in `order`, which must keep the batches in sequence.
 
-    `crowding(observed, expected)` says how over-represented a batch is in a cluster; shares are divided by its
-    power `theta`.
+    A share is the well's affinity to the cluster, times its batch's weight there, over the well's total. Only
+    these factors are stored, in tiles of one batch and one block, so an update is two matrix-vector products.
+    `crowding(observed, expected)` says how over-represented a batch is; weights are its power `-theta`.
     """
 
     def __init__(
@@ -89,13 +91,23 @@ class SoftClusters:
         theta: float,
         rng: np.random.Generator,
     ) -> None:
-        self.order, self.batch, self.crowding, self.theta = order, batch[order], crowding, theta
-        self.sizes = np.bincount(batch)[:, None]
-        self.affinity, self.shares = np.empty((2, len(order), count), np.float32)
-        # The same random blocks at every step, so that withdrawing one is a subtraction of stored counts.
-        self.blocks = members(rng.permutation(len(order)) % BLOCKS)
-        self.layouts = [np.unique(self.batch[wells], return_index=True, return_counts=True) for wells in self.blocks]
-        self.counts = np.zeros((len(self.blocks), len(self.sizes), count))
+        self.order, self.crowding, self.theta, self.sizes = order, crowding, theta, np.bincount(batch)
+        self.proportions = (self.sizes / len(order)).astype(np.float32)[:, None]
+        depth = ceil(min(self.sizes.max(), 1.25 * self.sizes.mean(), BLOCKS * TILE_WELLS) / BLOCKS)
+        tiles = -(-self.sizes // (BLOCKS * depth))
+        self.tile_batch = np.arange(len(tiles)).repeat(tiles)
+        self.tile_cells = (self.tile_batch[:, None] * count + np.arange(count)).ravel()
+        # Each batch is shuffled and dealt into blocks once, so withdrawing a block is a subtraction of its counts.
+        batch, dealt = batch[order], np.arange(len(order))
+        place = (tiles.cumsum() - tiles)[batch] * depth + (dealt - (self.sizes.cumsum() - self.sizes)[batch]) // BLOCKS
+        self.slots = np.empty_like(dealt)
+        self.slots[np.argsort(batch + rng.random(len(order)) / 2)] = dealt % BLOCKS * tiles.sum() * depth + place
+        self.present = np.zeros((BLOCKS, tiles.sum(), 1, depth), np.float32)
+        self.present.flat[self.slots] = 1
+        self.totals = np.ones_like(self.present)
+        self.affinity = np.ones((BLOCKS, tiles.sum(), depth, count), np.float32)
+        self.weights = np.ones((BLOCKS, tiles.sum(), 1, count), np.float32)
+        self.counts = np.zeros((BLOCKS, len(tiles), count), np.float32)
 
     @property
     def observed(self) -> np.ndarray:
@@ -104,44 +116,59 @@ class SoftClusters:
 
     def expected(self, observed: np.ndarray) -> np.ndarray:
         """The counts if every cluster held the batches in proportion."""
-        return self.sizes * (observed.sum(0) / len(self.order))
+        return self.proportions * observed.sum(0)
+
+    def shares(self) -> np.ndarray:
+        depth, count = self.affinity.shape[2:]
+        shares = self.affinity.reshape(-1, count).take(self.slots, axis=0)
+        for part in slices(len(shares), count, 1 << 16):
+            shares[part] *= self.weights.reshape(-1, count).take(self.slots[part] // depth, axis=0)
+            shares[part] /= self.totals.take(self.slots[part])[:, None]
+        return shares
 
     def centroids(self, matrix: np.ndarray) -> np.ndarray:
-        sums = np.zeros((self.shares.shape[1], matrix.shape[1]))
-        for part in slices(*matrix.shape, 1 << 22):
+        shares = self.shares()
+        sums = np.zeros((shares.shape[1], matrix.shape[1]))
+        for part in slices(len(matrix), matrix.shape[1], 1 << 22):
             values = matrix[as_index(self.order[part])]
-            sums += (self.shares[part] * _inverse_lengths(values)).T @ values
+            sums += (shares[part] * _inverse_lengths(values)).T @ values
         return unit(sums)
 
     def measure(self, matrix: np.ndarray, centroids: np.ndarray) -> None:
         """Set each well's affinity to each centroid: exp(-squared distance / sigma), but for a constant factor."""
 
         def work(part: slice) -> None:
-            values, affinity = matrix[as_index(self.order[part])], self.affinity[part]
-            np.matmul(values, centroids.T, out=affinity)
-            affinity *= _inverse_lengths(values) * (2 / SIGMA)
-            np.exp(affinity, out=affinity)
+            values = matrix[as_index(self.order[part])]
+            cosines = values @ centroids.T
+            cosines *= _inverse_lengths(values) * (2 / SIGMA)
+            self.affinity.reshape(-1, len(centroids))[self.slots[part]] = np.exp(cosines, out=cosines)
 
-        parallel(work, slices(len(matrix), max(centroids.shape), 1 << 20))
+        parallel(work, slices(len(matrix), max(centroids.shape), 1 << 19))
 
-    def assign(self, *, penalise: bool) -> float:
-        """Share the wells out, a block at a time against the counts of the others, and return Harmony's objective."""
-        observed, ones = self.observed, np.ones(self.shares.shape[1], np.float32)
-        energy = 2 * len(self.order) / SIGMA
-        for wells, (batches, starts, sizes), counts in zip(self.blocks, self.layouts, self.counts, strict=True):
-            shares, log_weights = self.affinity[wells], np.zeros(1)
+    def assign(self, *, penalise: bool) -> None:
+        """Share the wells out, a block at a time, against the counts of the other blocks."""
+        observed = self.observed
+        self.weights.fill(1)
+        for affinity, weights, totals, present, counts in zip(
+            self.affinity, self.weights, self.totals, self.present, self.counts, strict=True
+        ):
             observed -= counts
             if penalise:
-                log_weights = -self._penalty(observed)[batches]
-                log_weights -= log_weights.max(1, keepdims=True)
-                shares *= np.exp(log_weights, dtype=np.float32).repeat(sizes, axis=0)
-            totals = shares @ ones
-            shares /= totals[:, None]
-            self.shares[wells], counts[batches] = shares, np.add.reduceat(shares, starts)
+                crowding = self.crowding(observed, self.expected(observed))
+                # Relative to the least crowded cluster, so that no theta overflows or leaves a well with nothing.
+                weights[:, 0] = ((crowding.min(1, keepdims=True) / crowding) ** self.theta)[self.tile_batch]
+            np.matmul(weights, affinity.transpose(0, 2, 1), out=totals)
+            counts.fill(0)
+            np.add.at(counts.ravel(), self.tile_cells, ((present / totals) @ affinity * weights).ravel())
             observed += counts
-            # Distance and entropy together reduce to this, with no logarithm of every share.
-            energy += (counts[batches] * log_weights).sum() - np.log(totals).sum(dtype=float)
-        return float(SIGMA * (energy + (observed * self._penalty(observed)).sum()))
 
-    def _penalty(self, observed: np.ndarray) -> np.ndarray:
-        return self.theta * np.log(self.crowding(observed, self.expected(observed)))
+    def objective(self) -> float:
+        """Squared distance, less entropy, plus crowding. The first two reduce to logarithms of the factors."""
+        observed, first_tiles = self.observed, self.tile_batch.searchsorted(np.arange(len(self.sizes)))
+        weights = np.maximum(self.weights[:, first_tiles, 0], np.finfo(np.float32).tiny)
+        terms = (
+            self.counts * np.log(weights),
+            self.present * (2 / SIGMA - np.log(self.totals)),
+            self.theta * observed * np.log(self.crowding(observed, self.expected(observed))),
+        )
+        return SIGMA * sum(float(term.sum(dtype=float)) for term in terms)
