@@ -1,6 +1,7 @@
 """Well names and plate positions."""
 
 import re
+import unicodedata
 from string import ascii_uppercase
 
 import numpy as np
@@ -13,7 +14,7 @@ ROW_NAMES = [*ascii_uppercase, *(first + second for first in "AB" for second in 
 
 def parse_well(name: object) -> tuple[int, int] | None:
     """Row and column from 0, for `A1`, `a01`, `A 1`, `AF48` or `r01c01`; None for anything else."""
-    text = str(name).strip().upper()
+    text = unicodedata.normalize("NFKC", str(name)).strip().upper()
     if found := _LETTERED.fullmatch(text):
         return ROW_NAMES.index(found[1]), int(found[2]) - 1
     if (found := _NUMBERED.fullmatch(text)) and int(found[1]) <= len(ROW_NAMES):
@@ -30,3 +31,10 @@ def well_positions(wells: pd.Series) -> np.ndarray:
     """Each well's row and column from 0; -1 where its name gives no position."""
     codes, names = pd.factorize(wells)
     return np.array([*(parse_well(name) or (-1, -1) for name in names), (-1, -1)])[codes]
+
+
+def standard_wells(wells: np.ndarray) -> np.ndarray:
+    """Names that give a position in the standard spelling, and others as they are."""
+    codes, names = pd.factorize(wells)
+    spelled = [well_name(*place) if (place := parse_well(name)) else name for name in names]
+    return np.array([*spelled, None], object)[codes]

@@ -1,0 +1,96 @@
+"""Plate maps drawn as the plate looks: column numbers along the top, row letters down the side."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+
+from phenoatlas.errors import InputError
+from phenoatlas.profiles.columns import is_metadata
+from phenoatlas.profiles.joining import plate_spelling
+from phenoatlas.profiles.metadata import with_standard_names, with_standard_values
+from phenoatlas.profiles.text import Rows, text_frame
+from phenoatlas.profiles.wells import ROW_NAMES, well_name
+
+_COLUMN = re.compile(r"(?i)(?:col(?:umn)?\W?)?0*([1-9]\d?)(?:[.,]0+)?")
+_NO_VARIABLE = re.compile(r"(?i).*(plate|layout|map|sheet|tabelle|feuil|table|export).*|rows?\W*(col\w*)?|wells?|\W*")
+
+
+def _cell(rows: Rows, row: int, column: int) -> str:
+    return rows[row][column].strip() if 0 <= row < len(rows) and 0 <= column < len(rows[row]) else ""
+
+
+def _number(cell: str) -> int:
+    return int(found[1]) if (found := _COLUMN.fullmatch(cell)) else 0
+
+
+def _grids(rows: Rows) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Each grid's captions, nearest first, and what it says of each well."""
+    inside: set[tuple[int, int]] = set()
+    for top, line in enumerate(rows):
+        for left in range(len(line) - 2):
+            first = _number(line[left + 1].strip())
+            if not first or _number(line[left + 2].strip()) != first + 1 or (top, left + 1) in inside:
+                continue
+            if _cell(rows, top, left).upper() in ROW_NAMES or (first > 1 and _number(line[left].strip()) == first - 1):
+                continue
+            columns = {}
+            for at in range(left + 1, len(line)):
+                if (number := _number(line[at].strip())) > max(columns.values(), default=0):
+                    columns[at] = number
+                elif line[at].strip():
+                    break
+            wells, last = {}, -1
+            for row in range(top + 1, len(rows)):
+                letter = _cell(rows, row, left).upper()
+                if not letter and not any(_cell(rows, row, at) for at in columns):
+                    continue
+                if letter not in ROW_NAMES or ROW_NAMES.index(letter) <= last:
+                    break
+                last = ROW_NAMES.index(letter)
+                wells |= {well_name(last, number - 1): _cell(rows, row, at) for at, number in columns.items()}
+                inside |= {(row, at) for at in (left, *columns)}
+            if wells:
+                above = [(top, left)] + [(top - up, at) for up in (1, 2) for at in (left, left + 1)]
+                yield [text for place in above if place not in inside and (text := _cell(rows, *place))], wells
+
+
+def read_grids(sheets: dict[str, Rows], plates: Collection[str], decimal: str) -> pd.DataFrame | None:
+    """The grids of a file as one long map. A caption or sheet name gives a grid's variable, its plate or both."""
+    spellings = {plate_spelling(plate) for plate in plates}
+    variables: dict[str, dict[tuple[str, str], str]] = {}
+    for sheet, rows in sheets.items():
+        for captions, wells in _grids(rows):
+            captions = [caption.rstrip(":") for caption in (*captions, sheet) if caption]
+            plate = next((caption for caption in captions if plate_spelling(caption) in spellings), "")
+            names = [caption for caption in captions if caption != plate and not _NO_VARIABLE.fullmatch(caption)]
+            # A title such as "Screen of 3 May" is no column name.
+            names = sorted(
+                (n for n in names if is_metadata(n) or re.fullmatch(r"[^\W\d]+([ _]\S+)?", n)),
+                key=lambda n: not is_metadata(n),
+            )
+            plate = plate or next(
+                (caption for caption in captions if re.fullmatch(r"(?i)plate\W?_?\d+", caption) and len(sheets) > 1), ""
+            )
+            name = names[0] if names else "Perturbation"
+            values = variables.setdefault(name, {})
+            if any(values.get((plate, well), value) != value for well, value in wells.items()):
+                raise InputError(
+                    f"two grids give different values of {name} for the same wells. Write each grid's variable "
+                    "in its top left corner, and name its sheet after its plate if the plates differ."
+                )
+            values |= {(plate, well): value for well, value in wells.items()}
+    if not variables:
+        return None
+    places = list(dict.fromkeys(place for values in variables.values() for place, value in values.items() if value))
+    if any(plate for plate, _ in places):
+        # A grid that names no plate holds for every plate.
+        named = dict.fromkeys(plate for plate, _ in places if plate)
+        places = list(dict.fromkeys((name, well) for plate, well in places for name in ([plate] if plate else named)))
+    columns = {"Metadata_Plate": [plate for plate, _ in places]} if any(plate for plate, _ in places) else {}
+    columns["Metadata_Well"] = [well for _, well in places]
+    for name, values in variables.items():
+        columns[name] = [values.get((plate, well), values.get(("", well), "")) for plate, well in places]
+    frame = text_frame({name: np.array(cells, object) for name, cells in columns.items()}, decimal)
+    return with_standard_values(with_standard_names(frame))

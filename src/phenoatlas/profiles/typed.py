@@ -1,0 +1,183 @@
+"""Profile tables whose columns have types: Parquet, data frames and AnnData."""
+
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from phenoatlas.profiles.blocks import slices
+from phenoatlas.profiles.columns import is_single_cell, sort_columns
+from phenoatlas.profiles.parts import Part, Piece, Stash
+from phenoatlas.profiles.table import Note
+
+_READ_AT_ONCE = 1 << 21
+_PLAIN = {pa.float32().id, pa.float64().id}
+
+
+def block_of(table: pa.Table) -> np.ndarray:
+    """Columns of floats as a matrix, with NaN for nulls."""
+    if not table.num_rows or not table.num_columns:
+        return np.empty(table.shape, np.float32)
+    # Arrow's own transposition is quick only while the block fits in cache.
+    small = table.num_rows * table.num_columns <= 1 << 20
+    return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True, row_major=small).to_numpy()
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+
+
+def _floats(table: pa.Table) -> np.ndarray:
+    return block_of(table.cast(pa.schema([(name, pa.float64()) for name in table.column_names]), safe=False))
+
+
+class _Schema:
+    """Which of an Arrow schema's columns are features and which metadata."""
+
+    def __init__(self, schema: pa.Schema, keep: tuple[str, ...]) -> None:
+        self.schema, self.keep = schema, keep
+        names, kinds = tuple(name.strip() for name in schema.names), schema.types
+        columns = sort_columns(names, keep)
+        nested = {number for number, kind in enumerate(kinds) if pa.types.is_nested(kind)}
+        self.numbers = [n for n in columns.measured if _is_number(kinds[n]) or pa.types.is_null(kinds[n])]
+        worded = sorted(set(columns.measured).difference(self.numbers, nested))
+        self.texts = sorted(set(columns.metadata).union(worded) - nested)
+        self.flat = not nested
+        self.features = tuple(names[number] for number in self.numbers)
+        self.labels = [names[number] for number in self.texts]
+        self.block = block_of if {kinds[number].id for number in self.numbers} <= _PLAIN else _floats
+        self.cells = is_single_cell(names)
+        self.notes = columns.notes
+        if worded:
+            self.notes += (Note("info", "Text columns are read as metadata", tuple(names[n] for n in worded)),)
+        if nested:
+            self.notes += (Note("dropped columns", "lists or records", tuple(names[n] for n in sorted(nested))),)
+
+    def part(self, texts: pa.Table, rows: int, pieces: list[Piece]) -> Part:
+        metadata = texts.rename_columns(self.labels).to_pandas(ignore_metadata=True, use_threads=False)
+        return Part(metadata.reindex(range(rows)), self.features, pieces, self.notes, self.cells)
+
+
+_recent = threading.local()
+
+
+def _sorted_schema(schema: pa.Schema, keep: tuple[str, ...]) -> _Schema:
+    """Plates nearly always share a schema, and sorting a wide one costs as much as reading the plate."""
+    last = getattr(_recent, "schema", None)
+    if last is None or last.keep != keep or not last.schema.equals(schema):
+        last = _recent.schema = _Schema(schema, keep)
+    return last
+
+
+def read_parquet(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        layout, footer = _sorted_schema(file.schema_arrow, keep), file.metadata
+        rows, width = footer.num_rows, len(layout.numbers)
+        if rows * width <= _READ_AT_ONCE or not layout.flat:
+            # A plate is read in one go, since its footer takes as long to parse as its values.
+            return _from_arrow(file.read(use_threads=False), layout, stash)
+        texts = file.reader.read_all(column_indices=layout.texts, use_threads=False)
+
+    readers = threading.local()
+
+    def load(group: int, columns: slice) -> np.ndarray:
+        if not hasattr(readers, "reader"):
+            readers.reader = pq.ParquetReader()
+            readers.reader.open(str(path), metadata=footer, pre_buffer=False)
+        return layout.block(readers.reader.read_row_group(group, layout.numbers[columns], use_threads=False))
+
+    # A row group can be the whole table, so it is read a few columns at a time.
+    pieces, start = [], 0
+    for group in range(footer.num_row_groups):
+        height = footer.row_group(group).num_rows
+        for columns in slices(width, height, max(_READ_AT_ONCE // 2, min(height * width // 48, 1 << 25))):
+            pieces.append(Piece(slice(start, start + height), columns, partial(load, group, columns)))
+        start += height
+    return layout.part(texts, rows, pieces)
+
+
+def _from_arrow(table: pa.Table, layout: _Schema, stash: Stash | None) -> Part:
+    numbers, width = table.select(layout.numbers), len(layout.numbers)
+    pieces = []
+    for rows in slices(len(table), width, 1 << 20):
+        load = partial(layout.block, numbers[rows] if rows != slice(0, len(table)) else numbers)
+        pieces.append(Piece(rows, slice(0, width), stash.put(load()) if stash else load))
+    return layout.part(table.select(layout.texts), len(table), pieces)
+
+
+def read_arrow(table: pa.Table, keep: tuple[str, ...]) -> Part:
+    return _from_arrow(table, _Schema(table.schema, keep), None)
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its index among the columns, if the index says something."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(named) if named else frame
+
+
+def read_frame(frame: pd.DataFrame, keep: tuple[str, ...]) -> Part:
+    index = _with_index(frame.iloc[:, :0]).drop(columns=frame.columns, errors="ignore")
+    names = tuple(str(name).strip() for name in frame.columns)
+    columns, kinds = sort_columns(names, keep), frame.dtypes.tolist()
+
+    def holds_numbers(number: int) -> bool:
+        if kinds[number] == np.dtype(object):
+            return pd.api.types.infer_dtype(frame.iloc[:, number]) in ("floating", "mixed-integer-float", "decimal")
+        return kinds[number].kind in "fiu"
+
+    numbers = list(filter(holds_numbers, columns.measured))
+    worded = sorted(set(columns.measured).difference(numbers))
+    texts = sorted([*columns.metadata, *worded])
+    metadata = frame.iloc[:, texts].set_axis([names[number] for number in texts], axis=1).reset_index(drop=True)
+    metadata = pd.concat([index.rename(columns=str).reset_index(drop=True), metadata], axis=1)
+
+    def load(rows: slice) -> np.ndarray:
+        block = frame.iloc[rows].iloc[:, numbers]
+        return block.to_numpy(np.float64, na_value=np.nan) if exotic else block.to_numpy()
+
+    exotic = any(not isinstance(kinds[number], np.dtype) or kinds[number].kind == "O" for number in numbers)
+    pieces = [
+        Piece(rows, slice(0, len(numbers)), partial(load, rows)) for rows in slices(len(frame), len(numbers), 1 << 21)
+    ]
+    notes = columns.notes
+    if worded:
+        notes += (Note("info", "Text columns are read as metadata", tuple(names[number] for number in worded)),)
+    return Part(metadata, tuple(names[number] for number in numbers), pieces, notes, is_single_cell(names))
+
+
+def read_anndata(data: Any, keep: tuple[str, ...]) -> Part:
+    """`obs` is metadata, as are the `Metadata_` variables that pycytominer leaves in `X`."""
+    names = tuple(str(name).strip() for name in data.var_names)
+    columns = sort_columns(names, keep)
+    numbers = list(columns.measured) if data.X is not None else []
+    runs = slices(data.n_obs, data.n_vars, 1 << 21)
+
+    def load(rows: slice, wanted: list[int]) -> np.ndarray:
+        block = data.X[rows]
+        block = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+        return block if len(wanted) == len(names) else block[:, wanted]
+
+    metadata = _with_index(data.obs).rename(columns=str).reset_index(drop=True)
+    if (extra := [number for number in columns.metadata if names[number] not in metadata]) and numbers and runs:
+        values = np.concatenate([load(rows, extra) for rows in runs])
+        metadata = metadata.assign(**{names[number]: values[:, at] for at, number in enumerate(extra)})
+    pieces = [Piece(rows, slice(0, len(numbers)), partial(load, rows, numbers)) for rows in runs]
+    cells = is_single_cell((*metadata.columns, *names))
+    return Part(metadata, tuple(names[number] for number in numbers), pieces, columns.notes, cells)
+
+
+def read_h5ad(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
+    import anndata
+
+    data = anndata.read_h5ad(path, backed="r")
+    try:
+        part = read_anndata(data, keep)
+        part.pieces[:] = [Piece(piece.rows, piece.columns, stash.put(piece.load())) for piece in part.pieces]
+        return part
+    finally:
+        data.file.close()
