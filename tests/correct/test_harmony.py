@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax, xlogy
 from scipy.stats import norm, rankdata
+from threadpoolctl import threadpool_limits
 
 from phenoatlas.correct import harmony, soft_clusters
 from phenoatlas.correct.harmony import FLAVOURS, Harmony
@@ -183,6 +184,13 @@ def test_row_order_does_not_matter_as_it_does_to_harmonypy(screen):
     shuffled = screen.take(shuffle)
     assert_allclose(ours(shuffled), ours(screen)[shuffle], atol=1e-5)
     assert np.abs(peer(shuffled) - peer(screen)[shuffle]).max() > 0.1
+
+
+def test_the_number_of_threads_does_not_matter():
+    profiles = planted(1500, 900, 3, features=500)[0]
+    with threadpool_limits(1):
+        alone = ours(profiles)
+    assert_allclose(ours(profiles), alone, atol=1e-4)
 
 
 def test_starting_from_a_sample_corrects_as_starting_from_every_well_does(monkeypatch, screen):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from math import inf
+from math import ceil, inf
 from numbers import Integral, Real
 from typing import Literal
 
@@ -189,8 +189,8 @@ def _remove_offsets(
         intercepts += reference["sums"] / mass[:, None]
     weights, shares = ridge * gain / mass, clusters.shares()
     # Features are independent, so each thread takes a strip of them, narrow enough to hold its sums.
-    threads = min(cores(), max(1, width // 256))
-    strips = slices(width, 1, min(-(-width // threads), (1 << 24) // ridge.size))
+    threads = cores() if matrix.size + ridge.size * width > 1 << 20 else 1
+    strips = slices(width, 1, min(ceil(width / threads), (1 << 24) // ridge.size))
     runs = [
         (batch, shares[start:stop][part], as_index(clusters.order[start:stop][part]))
         for batch, (start, stop) in enumerate(pairwise([0, *clusters.sizes.cumsum()]))

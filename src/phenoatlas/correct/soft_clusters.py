@@ -10,6 +10,8 @@ from phenoatlas.profiles.blocks import parallel, slices
 SIGMA, BLOCKS, TILE_WELLS = 0.1, 20, 64
 # Wells for each cluster that the first k-means is seeded from, and run on.
 SEEDING_WELLS, KMEANS_WELLS = 16, 128
+# Seeding holds the distance between every pair of its wells.
+MOST_SEEDING_WELLS = 5000
 
 Crowding = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -35,7 +37,7 @@ def first_centroids(
     """The best of several runs of k-means, on a random sample of the wells where they are many."""
     sample = matrix[rng.permutation(order)[: KMEANS_WELLS * count]]
     sample *= _inverse_lengths(sample)
-    candidates = sample[: SEEDING_WELLS * count]
+    candidates = sample[: max(min(SEEDING_WELLS * count, MOST_SEEDING_WELLS), count)]
     distances = np.maximum(1 - candidates @ candidates.T, 0)
     runs = (_kmeans(sample, sample[_seeds(distances, count, rng)], steps) for _ in range(restarts))
     return unit(max(runs, key=lambda run: run[0])[1])
@@ -57,18 +59,23 @@ def _seeds(distances: np.ndarray, count: int, rng: np.random.Generator) -> list[
 
 def _kmeans(sample: np.ndarray, centres: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
     """Lloyd's algorithm: the sum of squares it explains, and the centres."""
-    clusters = np.arange(len(centres))[:, None]
-    labels, sums = np.full(len(sample), -1), np.zeros_like(centres)
-    for _ in range(steps):
-        scores = sample @ centres.T
+    clusters, labels, sums = np.arange(len(centres))[:, None], np.full(len(sample), -1), np.zeros_like(centres)
+
+    def reassign(part: slice) -> np.ndarray:
+        scores = sample[part] @ centres.T
         scores -= np.einsum("ij,ij->i", centres, centres) / 2
-        previous, labels = labels, scores.argmax(1)
-        moved = np.flatnonzero(labels != previous)
-        if not len(moved):
+        old, new = labels[part], scores.argmax(1)
+        moved = np.flatnonzero(old != new)
+        transfers = np.subtract(new[moved] == clusters, old[moved] == clusters, dtype=np.float32)
+        labels[part] = new
+        return transfers @ sample[part][moved]
+
+    parts = slices(len(sample), sample.shape[1], max(1 << 19, sample.size // 16 + sample.shape[1]))
+    for _ in range(steps):
+        change = np.sum(parallel(reassign, parts), axis=0)
+        if not change.any():
             break
-        sums += (
-            np.subtract(labels[moved] == clusters, previous[moved] == clusters, dtype="f4") @ sample[as_index(moved)]
-        )
+        sums += change
         sizes = np.bincount(labels, minlength=len(centres)).astype(np.float32)[:, None]
         np.divide(sums, sizes, out=centres, where=sizes > 0)
     return float((sums * centres).sum(dtype=float)), centres
@@ -143,7 +150,7 @@ class SoftClusters:
             cosines *= _inverse_lengths(values) * (2 / SIGMA)
             self.affinity.reshape(-1, len(centroids))[self.slots[part]] = np.exp(cosines, out=cosines)
 
-        parallel(work, slices(len(matrix), max(centroids.shape), 1 << 19))
+        parallel(work, slices(len(matrix), max(centroids.shape), 1 << 20))
 
     def assign(self, *, penalise: bool) -> None:
         """Share the wells out, a block at a time, against the counts of the other blocks."""
