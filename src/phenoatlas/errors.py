@@ -1,6 +1,6 @@
 """The one error a user's mistake raises."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -11,3 +11,8 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     """Name the first few items, for a message."""
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"Unknown {option} {value!r}. Choose from: {', '.join(choices)}.")

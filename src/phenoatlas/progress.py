@@ -40,3 +40,15 @@ def track(items: Sequence[T], description: str) -> Iterator[T]:
             display.advance(task)
     finally:
         display.remove_task(task)
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show a bar for work that has no steps to count."""
+    display = _display.get()
+    task = display.add_task(description, total=None) if display else None
+    try:
+        yield
+    finally:
+        if display and task is not None:
+            display.remove_task(task)

@@ -46,7 +46,7 @@ class ComBat(Correction):
             values += shift[batches]
             return values
 
-        return fill(len(matrix), matrix.shape[1], adjust, 1 << 17)
+        return fill(matrix.shape, adjust, 1 << 17)
 
 
 def _moments(matrix: np.ndarray, groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

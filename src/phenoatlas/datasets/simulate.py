@@ -196,7 +196,7 @@ class Simulation:
             "Metadata_Plate": named("plate", plate),
             "Metadata_Well": wells[well],
             "Metadata_Compound": np.append(truth["Metadata_Compound"].to_numpy(object), "DMSO")[compound],
-            "Metadata_MoA": np.append(truth["mechanism"].to_numpy(object), [None])[compound],  # type: ignore[list-item]
+            "Metadata_MoA": np.append(truth["mechanism"].to_numpy(object), [None])[compound],
             "Metadata_Count_Cells": cells,
         }
         return pd.DataFrame(columns | ({"Metadata_Dose": dose} if self.doses else {}))

@@ -63,8 +63,9 @@ def parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(work, items))
 
 
-def fill(rows: int, columns: int, block: Callable[[slice], np.ndarray], values: int = 1 << 19) -> np.ndarray:
+def fill(shape: tuple[int, ...], block: Callable[[slice], np.ndarray], values: int = 1 << 19) -> np.ndarray:
     """Build a matrix from a function that gives any run of its rows."""
+    rows, columns = shape
     matrix = allocate(rows, columns)
 
     def work(part: slice) -> None:
@@ -72,3 +73,14 @@ def fill(rows: int, columns: int, block: Callable[[slice], np.ndarray], values: 
 
     parallel(work, slices(rows, columns, values))
     return matrix
+
+
+def project(matrix: np.ndarray, weights: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:
+    """The rows, less any centre, times a matrix of weights."""
+    result = allocate(len(matrix), weights.shape[1])
+
+    def work(part: slice) -> None:
+        np.matmul(matrix[part] if centre is None else matrix[part] - centre, weights, out=result[part])
+
+    parallel(work, slices(len(matrix), matrix.shape[1], 1 << 21))
+    return result

@@ -10,6 +10,9 @@ import pandas as pd
 from phenoatlas.profiles.names import WELL
 from phenoatlas.profiles.wells import well_positions
 
+# Fewer controls than this give neither a centre nor a spread.
+FEWEST_CONTROLS = 3
+
 
 @dataclass(frozen=True)
 class Selector:
@@ -118,6 +121,10 @@ class Design:
     def block(self) -> np.ndarray:
         """A plate's wells of one context: those that share controls."""
         return combine(self.context, self.plate)
+
+    @cached_property
+    def block_names(self) -> np.ndarray:
+        return self.names([*self.roles.within, *self.roles.plate], self.block)
 
     @cached_property
     def label(self) -> np.ndarray:

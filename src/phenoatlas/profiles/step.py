@@ -18,7 +18,12 @@ class Step(ABC):
     """A subclass's fields are its options. What it learns goes in `state`, as arrays of numbers or text."""
 
     name: ClassVar[str]
+    by_name: ClassVar[dict[str, type["Step"]]] = {}
     state: State = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Step.by_name[cls.name] = cls
 
     @abstractmethod
     def _fit(self, profiles: Profiles) -> State: ...
@@ -30,8 +35,11 @@ class Step(ABC):
     def options(self) -> dict[str, Any]:
         return {option.name: getattr(self, option.name) for option in fields(self) if option.init}
 
+    def _remember(self, state: State, profiles: Profiles) -> None:
+        self.state = {**state, "features": np.array(profiles.features, str)}
+
     def fit(self, profiles: Profiles) -> Self:
-        self.state = {**self._fit(profiles), "features": np.array(profiles.features, str)}
+        self._remember(self._fit(profiles), profiles)
         return self
 
     def transform(self, profiles: Profiles) -> Profiles:
@@ -104,5 +112,5 @@ class Correction(Step):
             return matrix
 
         corrected = self._each_context(profiles, correct)
-        self.state = {**self._joined(states), "features": np.array(profiles.features, str)}
+        self._remember(self._joined(states), profiles)
         return corrected

@@ -21,14 +21,14 @@ class Note:
     reason: str
     items: tuple[str, ...] = ()
 
+    @property
+    def heading(self) -> str:
+        verb, _, things = self.kind.partition(" ")
+        things = things[:-1] if len(self.items) == 1 else things
+        return f"{verb.capitalize()} {len(self.items):,} {things}: {self.reason}" if things else self.reason
+
     def __str__(self) -> str:
-        what = self.kind.split()
-        lead = (
-            f"{what[0].capitalize()} {len(self.items):,} {what[1][: -1 if len(self.items) == 1 else None]}: "
-            if what[1:]
-            else ""
-        )
-        return lead + self.reason + (f" ({listing(self.items, 4)})" if self.items else "")
+        return f"{self.heading.rstrip('.')} ({listing(self.items, 3)})." if self.items else self.heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Profiles:
 
     def take(self, rows: np.ndarray) -> Self:
         """The wells at these row numbers."""
-        matrix = fill(len(rows), len(self.features), lambda part: self.matrix[rows[part]])
+        matrix = fill((len(rows), len(self.features)), lambda part: self.matrix[rows[part]])
         return replace(self, matrix=matrix, metadata=self.metadata.iloc[rows].reset_index(drop=True))
 
     def select(self, features: tuple[str, ...]) -> Self:
@@ -85,7 +85,7 @@ class Profiles:
         columns = pd.Index(self.features).get_indexer(pd.Index(features))
         if (columns < 0).any():
             raise InputError(f"The table lacks these features: {listing(np.array(features)[columns < 0])}.")
-        matrix = fill(len(self), len(columns), lambda part: self.matrix[part].take(columns, axis=1))
+        matrix = fill((len(self), len(columns)), lambda part: self.matrix[part].take(columns, axis=1))
         return self.with_matrix(matrix, features)
 
     def to_pandas(self) -> pd.DataFrame:

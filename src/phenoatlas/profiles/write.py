@@ -76,7 +76,7 @@ def _write(frame: pd.DataFrame, matrix: np.ndarray, features: tuple[str, ...], p
         if kind == ".h5ad":
             _write_h5ad(frame, matrix, features, draft)
             return
-        spell = _inert if kind != ".parquet" else str
+        spell = inert if kind != ".parquet" else str
         columns = [_arrow(column, spell) for _, column in frame.items()]
         names = [spell(str(name)) for name in (*frame.columns, *features)]
         schema = pa.schema(
@@ -95,7 +95,7 @@ def _write(frame: pd.DataFrame, matrix: np.ndarray, features: tuple[str, ...], p
             _write_text(table, slices(len(frame), len(names)) or [slice(0, 0)], kind, draft)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Text that a spreadsheet shows rather than runs."""
     return "'" + text if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 

@@ -1,0 +1,3 @@
+from phenoatlas.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""Choose a recipe from a screen's design."""
+
+import numpy as np
+
+from phenoatlas.atlas.recipe import Recipe, Stage
+from phenoatlas.correct.position import PositionEffects
+from phenoatlas.correct.registry import METHODS
+from phenoatlas.correct.whitening import Whitening
+from phenoatlas.errors import InputError, check_choice
+from phenoatlas.prepare.context import RestoreContext
+from phenoatlas.prepare.normalize import Normalize
+from phenoatlas.prepare.select import DropBlocklisted, DropCorrelated, DropLowVariance, DropMissing
+from phenoatlas.prepare.tails import Compress
+from phenoatlas.profiles.design import FEWEST_CONTROLS, Design, combine
+from phenoatlas.profiles.groups import distinct_in
+from phenoatlas.profiles.table import Note, Profiles
+
+# Fewer wells than these give correlations, or a batch's own spread, too noisy to act on.
+WELLS_FOR_CORRELATION = 30
+CONTROLS_FOR_A_SCALE = 16
+# With fewer perturbations, the screen's main directions are its biology.
+LABELS_FOR_WHITENING = 50
+
+
+def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Recipe:
+    """The preparation that suits this design, then the named correction."""
+    if isinstance(method, Recipe):
+        return method
+    method = method.lower()
+    check_choice("method", method, ["auto", "none", *METHODS])
+    design, notes = profiles.design, []
+    stages = _preparation(design)
+    if method == "auto":
+        stages += _auto(design)
+    elif method != "none":
+        chosen = METHODS[method]
+        if chosen.needs == "controls" and not design.control.any():
+            raise InputError(f"The {method} method needs negative controls. Name them with --control COLUMN=VALUE.")
+        if chosen.needs == "batches" and not design.batch.any():
+            notes.append(Note("info", f"There is one batch, so {method} has nothing to correct."))
+        elif chosen.assumes_shared_treatments and not share_treatments(design):
+            risk = f"The batches hold different treatments, which {method} may erase as batch effects; auto does not."
+            notes.append(Note("warning", risk))
+        stages.append(Stage(chosen.make(seed), chosen.summary))
+    if design.context.any():
+        stages.append(
+            Stage(RestoreContext(), "The contexts' untreated cells differ; that is biology, so it is put back.")
+        )
+    return Recipe(method, tuple(stages), tuple(notes))
+
+
+def share_treatments(design: Design) -> bool:
+    """Whether most treated wells have a replicate in another batch."""
+    labels = design.label[design.label >= 0]
+    return not len(labels) or bool(np.mean(distinct_in(design.label, design.batch)[labels] > 1) >= 0.5)
+
+
+def _preparation(design: Design) -> list[Stage]:
+    controls = design.control.sum()
+    per_batch = np.bincount(combine(design.context, design.batch), design.control)
+    by_batch = len(per_batch) > 1 and per_batch.min() >= CONTROLS_FOR_A_SCALE
+    centre = "its negative controls" if controls >= FEWEST_CONTROLS else "its typical well, there being no controls"
+    pooled = (
+        "each batch's controls" if by_batch else "the whole screen, which is steadier than a few wells of one plate"
+    )
+    stages = [
+        Stage(DropMissing(), "A feature that many wells lack cannot be compared."),
+        Stage(
+            Normalize(scale_by="batch" if by_batch else "screen"),
+            f"Each plate is measured from {centre}. The unit is the spread across {pooled}.",
+        ),
+        Stage(Compress(), "Extreme values are shrunk, so that no single feature can swamp the rest."),
+        Stage(DropLowVariance(), "A feature that never changes tells nothing."),
+        Stage(DropBlocklisted(), "Some nuclear measurements are known to be unreliable."),
+    ]
+    if len(design.block) >= WELLS_FOR_CORRELATION:
+        rule = DropCorrelated(in_controls=bool(controls >= 6), most_wells=4096)
+        stages.append(Stage(rule, "Near-copies of a feature would give it extra votes."))
+    return stages
+
+
+def _auto(design: Design) -> list[Stage]:
+    stages = [
+        Stage(
+            PositionEffects(),
+            "Edges, rows and columns change cells too; this removes what the layout can tell from treatment.",
+        )
+    ]
+    if distinct_in(design.context, design.label).min() >= LABELS_FOR_WHITENING:
+        why = "A few broad trends, such as cell density and staining, dominate a large screen; they are turned down."
+        stages.append(Stage(Whitening(), why))
+    return stages

@@ -1,0 +1,57 @@
+"""Commands that work on simulated screens."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import phenoatlas
+from phenoatlas.cli import options as o
+from phenoatlas.cli.output import show_matches
+
+Count = Annotated[int, Option(metavar="N")]
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The atlas folder to make.")] = Path("phenoatlas-demo"),
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Simulate a small three-lab screen, build its atlas and query it."""
+    with phenoatlas.show_progress():
+        screen = phenoatlas.simulate(plates_per_batch=1, compounds=352, seed=seed)
+        atlas = phenoatlas.build_atlas(screen.profiles, out, seed=seed, overwrite=overwrite)
+    truth = screen.truth.set_index("Metadata_Compound")
+    called = truth["active"][atlas.hits["Metadata_Compound"][atlas.hits["active"]]]
+    print(f"Simulated screen: {atlas.manifest['summary']}")
+    print(f"That finds {called.sum()} of the {truth['active'].sum()} planted actives, with {(~called).sum()} false.\n")
+    strongest = truth["strength"].idxmax()
+    print(f"{strongest} was planted with {truth['mechanism'][strongest]}.")
+    show_matches(atlas.query(strongest, top=5), as_text=True)
+    print(f"\nReport: {atlas.report}")
+
+
+def simulate(
+    out: o.OutFile,
+    truth: Annotated[Path | None, Option(metavar="FILE", help="Also write which compounds are active.")] = None,
+    labs: Count = 3,
+    batches_per_lab: Count = 2,
+    plates_per_batch: Count = 2,
+    compounds: Count = 704,
+    controls: Annotated[int, Option(metavar="N", help="On each 384-well plate.")] = 32,
+    features: Count = 200,
+    active_share: Annotated[float, Option(metavar="SHARE", min=0, max=1, help="0 gives pure noise.")] = 0.3,
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write the raw profiles of a screen whose truth is known."""
+    options = o.library_options(locals(), "out", "truth", "overwrite")
+    from phenoatlas.profiles.write import check_output, write_table
+
+    for path in filter(None, [out, truth]):
+        check_output(path, overwrite=overwrite)
+    screen = phenoatlas.simulate(**options)
+    phenoatlas.write_profiles(screen.profiles, out, overwrite=overwrite)
+    if truth:
+        write_table(screen.truth, truth, overwrite=overwrite)
+    print(f"Wrote {len(screen.profiles):,} simulated wells to {out}")

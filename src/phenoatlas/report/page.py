@@ -1,0 +1,122 @@
+"""The report: one HTML file that opens offline."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from phenoatlas import __version__
+from phenoatlas.prepare.context import responses
+from phenoatlas.prepare.normalize import Normalize
+from phenoatlas.prepare.tails import Compress
+from phenoatlas.profiles.annotation_names import NAME_KEYS
+from phenoatlas.profiles.design import FEWEST_CONTROLS, Roles, as_text
+from phenoatlas.profiles.names import matching, short
+from phenoatlas.profiles.roles import describe_roles
+from phenoatlas.profiles.table import Profiles
+from phenoatlas.report import figures, tables
+from phenoatlas.report.maps import draw_map, sample_wells
+from phenoatlas.report.plates import plate_views
+from phenoatlas.search.lookup import label_names
+
+HIGHLIGHTED = 8
+
+
+@dataclass(frozen=True)
+class Screen:
+    """All that a build found. `labels` holds each perturbation's calls, in the order of `design.label`."""
+
+    name: str
+    raw: Profiles
+    corrected: Profiles
+    recipe: list[dict[str, Any]]
+    tables: dict[str, pd.DataFrame]
+    labels: pd.DataFrame
+    fdr: float
+    seed: int
+
+    @cached_property
+    def controlled(self) -> bool:
+        design = self.corrected.design
+        return bool(np.bincount(design.context, design.control).max() >= FEWEST_CONTROLS)
+
+    @cached_property
+    def headline(self) -> str:
+        hits, roles = self.tables["hits"], self.corrected.roles
+        what = "treatments (compound and dose)" if roles.dose else "perturbations"
+        what += f", counted once for each {' and '.join(map(short, roles.within))}," if roles.within else ""
+        against = "the controls" if self.controlled else "the others"
+        text = f"{hits['active'].sum():,} of {len(hits):,} {what} differ from {against}."
+        if roles.dose:
+            series = hits.drop_duplicates([c for c in (*roles.within, *roles.label) if c != roles.dose])
+            text += f" Over all their doses, {series['lowest_active_dose'].count():,} of {len(series):,} compounds do."
+        return text
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """What to call each label, by its common name where it has one; then the controls and unlabelled wells."""
+        names, roles = label_names(self.corrected).astype(object), self.corrected.roles
+        for column in matching(self.labels.columns.difference(roles.label), NAME_KEYS)[:1]:
+            dose = " @ " + as_text(self.labels[roles.dose]) if roles.dose else ""
+            names = np.where(as_text(self.labels[column]) == "", names, as_text(self.labels[column]) + dose)
+        return np.append(names, ["control", "no label"])
+
+    @cached_property
+    def well_names(self) -> np.ndarray:
+        design = self.corrected.design
+        return self.names[np.where(design.control, -2, design.label)]
+
+
+def render(screen: Screen) -> str:
+    corrected, roles = screen.corrected, screen.corrected.roles
+    # A step that drops wells leaves no raw row to set beside each corrected one.
+    raw = screen.raw if len(screen.raw) == len(corrected) else corrected
+    maps, mixing = _maps(screen, raw)
+    data = {
+        "tables": {name: tables.shown(table, roles) for name, table in screen.tables.items()},
+        "maps": maps,
+        **plate_views(raw, corrected, screen.tables["plates"], screen.well_names),
+    }
+    environment = Environment(
+        loader=PackageLoader("phenoatlas.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("report.html").render(
+        screen=screen,
+        hits=screen.tables["hits"],
+        plates=screen.tables["plates"],
+        roles=describe_roles(roles),
+        batches=len(corrected.design.batch_names),
+        mixing=mixing,
+        notes=corrected.notes,
+        data=data,
+        version=__version__,
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+    )
+
+
+def _maps(screen: Screen, raw: Profiles) -> tuple[dict[str, list[figures.Figure]], dict[str, float]]:
+    corrected, design, labels = screen.corrected, screen.corrected.design, screen.labels
+    strongest = labels.sort_values(["active", "effect_size"], ascending=False, kind="stable").index
+    highlighted = strongest[~pd.Series(screen.names[strongest]).duplicated().to_numpy()][:HIGHLIGHTED].to_numpy()
+    rows = sample_wells(corrected, highlighted)
+    # One scale for all wells, so that the first map shows the input's batch effects.
+    sample = Profiles(raw.matrix[rows], raw.features, raw.metadata.iloc[rows], Roles())
+    before = Compress().fit_transform(Normalize(reference="all").fit_transform(sample)).matrix
+    batch = design.batch[rows]
+    drawn = [draw_map(matrix, batch, screen.seed) for matrix in (before, responses(corrected.take(rows)).matrix)]
+
+    names, batches = screen.well_names[rows], design.batch_names[batch]
+    hover = [f"{name}, {well}" for name, well in zip(names, design.well_names(rows), strict=True)]
+    by_name = {"other": figures.BACKGROUND, "control": figures.CONTROLS}
+    by_name |= dict(zip(screen.names[highlighted], figures.COLOURS, strict=False))
+    by_batch = {name: figures.COLOURS[i % len(figures.COLOURS)] for i, name in enumerate(design.batch_names.tolist())}
+    kinds = np.where(np.isin(names, list(by_name)), names, "other")
+    maps = {"label": [figures.scatter(view.points, kinds, by_name, hover) for view in drawn]}
+    if len(by_batch) > 1:
+        maps["batch"] = [figures.scatter(view.points, batches, by_batch, hover) for view in drawn]
+    even = float(np.sum((np.bincount(batch) / len(batch)) ** 2))
+    return maps, {"before": drawn[0].same_batch, "after": drawn[1].same_batch, "even": even, "wells": len(rows)}
