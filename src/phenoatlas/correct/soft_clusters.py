@@ -7,7 +7,8 @@ import numpy as np
 
 from phenoatlas.profiles.blocks import parallel, slices
 
-SIGMA, BLOCKS, TILE_WELLS = 0.1, 20, 64
+SIGMA, BLOCKS = 0.1, 20
+TILE_WELLS, LANES = 64, 16
 # Wells for each cluster that the first k-means is seeded from, and run on.
 SEEDING_WELLS, KMEANS_WELLS = 16, 128
 # Seeding holds the distance between every pair of its wells.
@@ -34,13 +35,18 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def first_centroids(
     matrix: np.ndarray, order: np.ndarray, count: int, restarts: int, steps: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """The best of several runs of k-means, on a random sample of the wells where they are many."""
+    """The best of several runs of k-means. Where wells are many, only a last step sees them all."""
     sample = matrix[rng.permutation(order)[: KMEANS_WELLS * count]]
     sample *= _inverse_lengths(sample)
     candidates = sample[: max(min(SEEDING_WELLS * count, MOST_SEEDING_WELLS), count)]
-    distances = np.maximum(1 - candidates @ candidates.T, 0)
-    runs = (_kmeans(sample, sample[_seeds(distances, count, rng)], steps) for _ in range(restarts))
-    return unit(max(runs, key=lambda run: run[0])[1])
+    cosines = candidates @ candidates.T
+    distances = np.maximum(np.subtract(1, cosines, out=cosines), 0, out=cosines)
+    starts = (sample[_seeds(distances, count, rng)] for _ in range(restarts))
+    runs = (_kmeans(lambda part: sample[part], len(sample), start, steps) for start in starts)
+    _, centres = max(runs, key=lambda run: run[0])
+    if len(sample) < len(matrix):
+        _, centres = _kmeans(lambda part: unit(matrix[as_index(order[part])]), len(matrix), centres, 1)
+    return unit(centres)
 
 
 def _seeds(distances: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
@@ -57,22 +63,28 @@ def _seeds(distances: np.ndarray, count: int, rng: np.random.Generator) -> list[
     return seeds
 
 
-def _kmeans(sample: np.ndarray, centres: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
+def _kmeans(
+    wells: Callable[[slice], np.ndarray], length: int, centres: np.ndarray, steps: int
+) -> tuple[float, np.ndarray]:
     """Lloyd's algorithm: the sum of squares it explains, and the centres."""
-    clusters, labels, sums = np.arange(len(centres))[:, None], np.full(len(sample), -1), np.zeros_like(centres)
+    clusters, labels, sums = np.arange(len(centres))[:, None], np.full(length, -1), np.zeros_like(centres)
 
-    def reassign(part: slice) -> np.ndarray:
-        scores = sample[part] @ centres.T
-        scores -= np.einsum("ij,ij->i", centres, centres) / 2
-        old, new = labels[part], scores.argmax(1)
-        moved = np.flatnonzero(old != new)
-        transfers = np.subtract(new[moved] == clusters, old[moved] == clusters, dtype=np.float32)
-        labels[part] = new
-        return transfers @ sample[part][moved]
+    def reassign(parts: list[slice]) -> np.ndarray:
+        change, halves = np.zeros_like(centres), np.einsum("ij,ij->i", centres, centres) / 2
+        for part in parts:
+            values, old = wells(part), labels[part]
+            new = (values @ centres.T - halves).argmax(1)
+            if len(moved := np.flatnonzero(old != new)):
+                transfers = np.subtract(new[moved] == clusters, old[moved] == clusters, dtype=np.float32)
+                change += transfers @ values[as_index(moved)]
+                labels[part] = new
+        return change
 
-    parts = slices(len(sample), sample.shape[1], max(1 << 19, sample.size // 16 + sample.shape[1]))
+    parts = slices(length, max(centres.shape))
+    # As many lanes on any machine, so that the sums round the same way.
+    lanes = [parts[first::LANES] for first in range(min(LANES, len(parts)))]
     for _ in range(steps):
-        change = np.sum(parallel(reassign, parts), axis=0)
+        change = np.sum(parallel(reassign, lanes), axis=0)
         if not change.any():
             break
         sums += change
