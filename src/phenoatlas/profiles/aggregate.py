@@ -101,7 +101,7 @@ def to_wells(part: Part, keep: tuple[str, ...], how: str, stash: Stash) -> Part:
     if not part.cells and not (WELL in rows and matching(rows, SITE_KEYS) and rows[WELL].duplicated().any()):
         return part
     wells, metadata, notes = group_wells(rows, keep)
-    if len(metadata) == len(rows) and (not part.cells or matching(rows, COUNT_KEYS)):
+    if len(metadata) == len(rows) and not (part.cells and matching(rows, SITE_KEYS)):
         return part
     matrix = summarise(part.pieces, wells, (len(metadata), len(part.features)), how, stash)
     features = np.array(part.features, object)

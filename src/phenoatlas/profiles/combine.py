@@ -8,7 +8,7 @@ import pandas as pd
 
 from phenoatlas.errors import InputError, listing
 from phenoatlas.profiles.blocks import allocate, members, parallel, slices
-from phenoatlas.profiles.columns import quantities
+from phenoatlas.profiles.columns import TIME_KEYS
 from phenoatlas.profiles.design import as_text, combine, group_codes
 from phenoatlas.profiles.discover import Entry
 from phenoatlas.profiles.metadata import place_columns, stack
@@ -99,13 +99,17 @@ def _repeats(codes: np.ndarray) -> list[np.ndarray]:
 
 
 def _well_codes(metadata: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    if gaps := [name for name in columns if name not in (PLATE, WELL) and metadata[name].isna().any()]:
+        # A table that names no batch or source may still hold the same plate as one that does.
+        known = metadata.groupby(PLATE, dropna=False)[gaps].transform("first")
+        metadata = metadata.assign(**{name: metadata[name].where(metadata[name].notna(), known[name]) for name in gaps})
     return np.where(metadata[PLATE].notna() & metadata[WELL].notna(), group_codes(metadata, columns), -1)
 
 
 def _copies(metadata: pd.DataFrame, matrix: np.ndarray) -> np.ndarray:
     """Rows that repeat an earlier row's well and values; a text file may have rounded them."""
     copies = []
-    for rows in _repeats(_well_codes(metadata, place_columns(metadata))):
+    for rows in _repeats(_well_codes(metadata, place_columns(metadata) + matching(metadata, TIME_KEYS))):
         values = matrix[rows]
         for at in range(1, min(len(rows), 16)):
             if np.isclose(values[:at], values[at], rtol=1e-4, atol=0, equal_nan=True).all(axis=1).any():
@@ -134,7 +138,7 @@ def _check_repeats(metadata: pd.DataFrame, origins: np.ndarray, sources: list[So
     if not repeats:
         return []
     first, second = (np.array([rows[at] for rows in repeats]) for at in (0, 1))
-    counts = matching(quantities(list(metadata)), COUNT_KEYS)
+    counts = matching(metadata, (*COUNT_KEYS, ".*count.*"))
     differing, told_apart = [], np.zeros(len(repeats), bool)
     for name in metadata.columns.difference(place + counts):
         one, other = as_text(metadata[name].iloc[first]), as_text(metadata[name].iloc[second])

@@ -45,7 +45,8 @@ class _Parser:
         self.numbers = sorted(set(self.columns.measured).difference(worded))
 
     def first(self, chunk: bytes) -> Run:
-        for self.decimal in ".," if self.separator == ";" else ".":
+        for mark in ".," if self.separator == ";" else ".":
+            self.decimal = mark
             with suppress(pa.ArrowInvalid):
                 cells, values = self._regular(chunk)
                 guessed = cells[:, np.isin(self.texts, self.worded)]
@@ -161,10 +162,8 @@ def read_delimited(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
     parser, chunk = _start(next(chunks, b""), keep)
 
     def stashed(run: Run) -> tuple[np.ndarray, Load]:
-        # One string for each distinct value, as a million cells repeat a few plate and well names.
-        return np.frompyfunc(spellings.setdefault, 2, 1)(run[0], run[0]), stash.put(run[1])
+        return run[0], stash.put(run[1])
 
-    spellings: dict[str, str] = {}
     runs = [stashed(parser.first(chunk))]
     while batch := list(islice(chunks, cores())):
         runs += parallel(lambda chunk: stashed(parser.later(chunk)), batch)

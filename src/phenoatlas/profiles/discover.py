@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from phenoatlas.errors import InputError, listing
-from phenoatlas.profiles.singlecell import IMAGE_TABLE
+from phenoatlas.profiles.singlecell import FIELD, IMAGE_TABLE
 from phenoatlas.profiles.table import Note
 from phenoatlas.profiles.text import DELIMITED, WORKBOOKS, extension, stem
 
 SQLITE = (".sqlite", ".sqlite3", ".db")
 # Where one table lies in several formats, the first of these is read.
 FORMATS = (".parquet", ".pq", ".h5ad", *DELIMITED, *WORKBOOKS, *SQLITE, ".npz")
+_CELLS = "single cells"
 _RECIPE_FOLDERS = ("profiles", "backend")
 _SIDE_FOLDER = re.compile(r"(?i)(external_)?metadata|plate_?maps?|load_data(_csv)?")
 _SIDE_FILE = re.compile(r"(?i).*plate[-_ ]?map.*|load_data.*|readme.*|licen[cs]e.*")
@@ -88,7 +89,10 @@ def _entry(file: Path, optional: bool) -> Entry:
 def _cell_output(path: Path, files: list[Path], optional: bool) -> Entry:
     # The recipe keeps CellProfiler's files in <batch>/<plate>/analysis/<field>.
     plate = path.absolute().parent if path.name == "analysis" or path.is_file() else path.absolute()
-    return Entry(path, tuple(files), plate.name, plate.parent.name, optional=optional, level="single cells")
+    field = FIELD.search(files[0].parent.name)
+    name = field["plate"] if field and field["plate"] else plate.name
+    is_batch = path.name == "analysis" and plate.parent.parent.name == "analysis"
+    return Entry(path, tuple(files), name, plate.parent.name, is_batch, optional, _CELLS)
 
 
 def _dataset(folder: Path, plate: str | None) -> list[Entry]:
@@ -109,7 +113,7 @@ def _entries(files: list[Path], optional: bool, found: Found) -> list[Entry]:
         image = next((file for file in tables if IMAGE_TABLE.fullmatch(stem(file))), None)
         tables = [file for file in tables if image and file.name.startswith(stem(image)[: -len("image")])]
         if any(re.search(r"(?i)(cell|nucle|cytoplasm|object)[a-z]*$", stem(file)) for file in tables):
-            exports[folder.parent if re.search(r"(?i)(^|[-_])[a-z]\d+[-_]\w+$", folder.name) else folder] += tables
+            exports[folder.parent if FIELD.search(folder.name) else folder] += tables
     logs = [file for group in exports.values() for file in group if re.search("Experiment$|relationships$", stem(file))]
     found.skip("CellProfiler's record of its run", logs)
     taken = {file for group in exports.values() for file in group}
@@ -121,43 +125,61 @@ def _entries(files: list[Path], optional: bool, found: Found) -> list[Entry]:
     return sorted(entries, key=lambda entry: order[entry.files[0]])
 
 
+def _level(entry: Entry) -> str:
+    """Annotation changes no value, so an annotated plate is at the level of a bare one."""
+    return "" if entry.level in ("augmented", "annotated") else entry.level
+
+
 def _one_level(entries: list[Entry], found: Found) -> list[Entry]:
-    """The level that the most plates have, and of those the least processed; annotated if that is on offer."""
-
-    def level(entry: Entry) -> str:
-        return "" if entry.level in ("augmented", "annotated") else entry.level
-
-    plates: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
+    """The entries at the level that the most plates have, and of such levels the least processed."""
+    marked = tuple({str(entry.plate) for entry in entries if entry.level})
+    patterns = {re.sub(r"\d+", "0", name) for name in marked}
+    plates: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    ranked = set()
     for entry in entries:
-        plates[level(entry)].add((entry.folder, entry.plate))
-    overlapping = sum(map(len, plates.values())) > len(set().union(*plates.values()))
-    if overlapping or any(entry.optional for entry in entries):
-        steps = ("single cells", "consensus", "spher", "feature_select", "normal")
-        best = min(
-            plates,
-            key=lambda name: (
-                name == steps[0],
-                -len(plates[name]),
-                *(s in name for s in steps),
-                "negcon" not in name,
-                name,
-            ),
-        )
-        found.skip("another processing level", [entry.path for entry in entries if level(entry) != best])
-        if lost := sorted({str(plate) for _, plate in set().union(*plates.values()) - plates[best]}):
+        # A file with no level in its name, and a name unlike the plates', may be any table at all.
+        name = str(entry.plate)
+        if name.startswith(marked) or re.sub(r"\d+", "0", name) in patterns:
+            plates[_level(entry)].add((entry.folder, name))
+            ranked.add(entry.path)
+    every = set().union(*plates.values())
+    if len(plates) > 1 and (entries[0].optional or sum(map(len, plates.values())) > len(every)):
+        steps = ("consensus", "spher", "feature_select", "normal")
+
+        def cost(level: str) -> tuple[object, ...]:
+            return (
+                level == _CELLS,
+                -len(plates[level]),
+                *(step in level for step in steps),
+                "negcon" not in level,
+                level,
+            )
+
+        best = min(plates, key=cost)
+        others = {entry.path for entry in entries if entry.path in ranked and _level(entry) != best}
+        found.skip("another processing level", sorted(others))
+        entries = [entry for entry in entries if entry.path not in others]
+        used = [name for _, name in plates[best]]
+        if lost := sorted(
+            {name for _, name in every - plates[best] if not any(u.startswith(name + "_") for u in used)}
+        ):
             found.notes.append(Note("warning", "Left out, as they are not at the processing level used", tuple(lost)))
-        entries = [entry for entry in entries if level(entry) == best]
-    elif len(plates) > 1:
-        found.notes.append(Note("warning", "The files' names give different processing levels"))
-    copies: dict[tuple[Path, str | None, str], list[Entry]] = defaultdict(list)
+    entries = _one_form(entries, found)
+    levels = [entry for entry in entries if entry.path in ranked or entry.is_batch or len(plates) > 1]
+    if names := sorted({entry.level or "as aggregated" for entry in levels}):
+        mixed = len(set(map(_level, levels))) > 1
+        found.notes.append(Note("warning" if mixed else "info", f"Processing level: {', '.join(names)}"))
+    return entries
+
+
+def _one_form(entries: list[Entry], found: Found) -> list[Entry]:
+    """Of a plate's files at one level, the annotated one, in the format that is quickest to read."""
+    forms: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
     for entry in entries:
-        copies[entry.path.parent, entry.plate, level(entry)].append(entry)
-    chosen = [min(same, key=lambda e: (not e.level, FORMATS.index(extension(e.files[0])))) for same in copies.values()]
+        forms[entry.path.parent, entry.plate, _level(entry), entry.optional or extension(entry.path)].append(entry)
+    chosen = [min(same, key=lambda e: (not e.level, FORMATS.index(extension(e.files[0])))) for same in forms.values()]
     used = {entry.path for entry in chosen}
     found.skip("the same plate in another form", [entry.path for entry in entries if entry.path not in used])
-    levels = sorted({entry.level or "as aggregated" for entry in chosen})
-    if any(entry.level or entry.is_batch for entry in entries) or len(plates) > 1:
-        found.notes.append(Note("info", f"Processing level: {', '.join(levels)}"))
     return chosen
 
 

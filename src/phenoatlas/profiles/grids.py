@@ -26,7 +26,7 @@ def _number(cell: str) -> int:
 
 
 def _grids(rows: Rows) -> Iterator[tuple[list[str], dict[str, str]]]:
-    """Each grid's captions, nearest first, and what it says of each well."""
+    """Each grid's captions, from its corner outwards, and what it says of each well."""
     inside: set[tuple[int, int]] = set()
     for top, line in enumerate(rows):
         for left in range(len(line) - 2):
@@ -35,13 +35,14 @@ def _grids(rows: Rows) -> Iterator[tuple[list[str], dict[str, str]]]:
                 continue
             if _cell(rows, top, left).upper() in ROW_NAMES or (first > 1 and _number(line[left].strip()) == first - 1):
                 continue
-            columns = {}
+            columns: dict[int, int] = {}
             for at in range(left + 1, len(line)):
                 if (number := _number(line[at].strip())) > max(columns.values(), default=0):
                     columns[at] = number
                 elif line[at].strip():
                     break
-            wells, last = {}, -1
+            wells: dict[str, str] = {}
+            last = -1
             for row in range(top + 1, len(rows)):
                 letter = _cell(rows, row, left).upper()
                 if not letter and not any(_cell(rows, row, at) for at in columns):
@@ -53,36 +54,36 @@ def _grids(rows: Rows) -> Iterator[tuple[list[str], dict[str, str]]]:
                 inside |= {(row, at) for at in (left, *columns)}
             if wells:
                 above = [(top, left)] + [(top - up, at) for up in (1, 2) for at in (left, left + 1)]
-                yield [text for place in above if place not in inside and (text := _cell(rows, *place))], wells
+                yield [_cell(rows, *place) for place in above if place not in inside], wells
+
+
+def _meaning(captions: list[str], plates: Collection[str], alone: bool) -> tuple[str, str]:
+    """The plate, if any, and the variable that a grid's captions name."""
+    captions = [caption.rstrip(":") for caption in captions]
+    numbered = [] if alone else [caption for caption in captions if re.fullmatch(r"(?i)plate\W?_?\d+", caption)]
+    plate = next(iter([caption for caption in captions if plate_spelling(caption) in plates] + numbered), "")
+    names = [caption for caption in captions if caption != plate and not _NO_VARIABLE.fullmatch(caption)]
+    # What stands above a lone grid may be a title, and what is in its corner is not.
+    names = [*filter(is_metadata, names), *(name for name in names if name == captions[0] or not alone)]
+    return plate, names[0] if names else "Perturbation"
 
 
 def read_grids(sheets: dict[str, Rows], plates: Collection[str], decimal: str) -> pd.DataFrame | None:
     """The grids of a file as one long map. A caption or sheet name gives a grid's variable, its plate or both."""
-    spellings = {plate_spelling(plate) for plate in plates}
-    variables: dict[str, dict[tuple[str, str], str]] = {}
-    for sheet, rows in sheets.items():
-        for captions, wells in _grids(rows):
-            captions = [caption.rstrip(":") for caption in (*captions, sheet) if caption]
-            plate = next((caption for caption in captions if plate_spelling(caption) in spellings), "")
-            names = [caption for caption in captions if caption != plate and not _NO_VARIABLE.fullmatch(caption)]
-            # A title such as "Screen of 3 May" is no column name.
-            names = sorted(
-                (n for n in names if is_metadata(n) or re.fullmatch(r"[^\W\d]+([ _]\S+)?", n)),
-                key=lambda n: not is_metadata(n),
-            )
-            plate = plate or next(
-                (caption for caption in captions if re.fullmatch(r"(?i)plate\W?_?\d+", caption) and len(sheets) > 1), ""
-            )
-            name = names[0] if names else "Perturbation"
-            values = variables.setdefault(name, {})
-            if any(values.get((plate, well), value) != value for well, value in wells.items()):
-                raise InputError(
-                    f"two grids give different values of {name} for the same wells. Write each grid's variable "
-                    "in its top left corner, and name its sheet after its plate if the plates differ."
-                )
-            values |= {(plate, well): value for well, value in wells.items()}
-    if not variables:
+    grids = [([*captions, sheet], wells) for sheet, rows in sheets.items() for captions, wells in _grids(rows)]
+    if not grids:
         return None
+    spellings = {plate_spelling(plate) for plate in plates} - {""}
+    variables: dict[str, dict[tuple[str, str], str]] = {}
+    for captions, wells in grids:
+        plate, name = _meaning(captions, spellings, len(grids) == 1)
+        values = variables.setdefault(name, {})
+        if any(values.get((plate, well), value) != value for well, value in wells.items()):
+            raise InputError(
+                f"two grids give different values of {name} for the same wells. Write each grid's variable "
+                "in its top left corner, and name its sheet after its plate if the plates differ."
+            )
+        values |= {(plate, well): value for well, value in wells.items()}
     places = list(dict.fromkeys(place for values in variables.values() for place, value in values.items() if value))
     if any(plate for plate, _ in places):
         # A grid that names no plate holds for every plate.

@@ -75,30 +75,24 @@ def pair(wells: pd.Series, rows: pd.Series, spell: Callable[[str], str] = str) -
 
 def plate_pair(wells: pd.Series, rows: pd.Series) -> Pair:
     """Plates by their exact names, and by a loose spelling where that is needed and can mean only one."""
-    ours, theirs = set(as_text(wells)), set(as_text(rows))
-    spare: dict[str, list[str]] = {}
-    for name in theirs - ours:
-        spare.setdefault(plate_spelling(name), []).append(name)
-    ours_spelled = pd.Series([plate_spelling(name) for name in ours - theirs], dtype=object).value_counts()
-    same = {
-        other: name
-        for name in ours - theirs
-        if ours_spelled[plate_spelling(name)] == 1
-        for other in spare.get(plate_spelling(name), [])
-    }
-    # A lone row that spells a plate differently from the table's other rows.
-    spelled = {plate_spelling(name): name for name in ours & theirs}
-    same |= {
-        name: spelled[plate_spelling(name)]
-        for name in theirs - ours
-        if name.casefold() in map(str.casefold, ours) and plate_spelling(name) in spelled
-    }
-    return as_text(wells), respelled(rows, lambda name: same.get(name, name))
+    ours = set(as_text(wells))
+    spelled: dict[str, list[str]] = {}
+    for name in ours:
+        spelled.setdefault(plate_spelling(name), []).append(name)
+    # `1` in the table is no match for `001` if the table also has a `001`, unless only its case or spacing differs.
+    exact = ours.intersection(as_text(rows))
+
+    def as_ours(name: str) -> str:
+        meant = spelled.get(plate_spelling(name), [])
+        rival = len(meant) == 1 and meant[0] in exact and name.count("0") != meant[0].count("0")
+        return meant[0] if len(meant) == 1 and not rival else name
+
+    return as_text(wells), respelled(rows, as_ours)
 
 
 def context_pairs(wells: pd.DataFrame, table: pd.DataFrame) -> list[tuple[str, Pair]]:
     """The table's source and batch columns, where they name any of the wells' own."""
-    found = []
+    found: list[tuple[str, Pair]] = []
     for ours, theirs in (("Source", "Source"), ("Batch", "Batch"), ("Batch_Folder", "Batch")):
         if (left := find(wells.columns, ours)) and (right := find(table.columns, theirs)) and right not in dict(found):
             compared = pair(wells[left], table[right], loose)
@@ -113,7 +107,8 @@ def match(tiers: Sequence[Sequence[Pair]]) -> tuple[np.ndarray, list[np.ndarray]
     Gives each well's group or -1, each group's rows of the table, and the tier that made each group.
     """
     count = len(tiers[0][0][0])
-    owners, groups, made_by = np.full(count, -1), [], []
+    owners, made_by = np.full(count, -1), []
+    groups: list[np.ndarray] = []
     for number, tier in enumerate(tiers):
         joined = [np.concatenate(both) for both in tier]
         codes = combine(*(np.where(values == "", -1, pd.factorize(values)[0]) for values in joined))
@@ -122,7 +117,7 @@ def match(tiers: Sequence[Sequence[Pair]]) -> tuple[np.ndarray, list[np.ndarray]
         keys, inverse = np.unique(ours[wanted], return_inverse=True)
         owners[wanted] = len(groups) + inverse
         order = np.argsort(theirs, kind="stable")
-        starts, stops = (np.searchsorted(theirs[order], keys, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        starts, stops = (np.searchsorted(theirs[order], keys, side) for side in ("left", "right"))
         groups += [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
         made_by += [number] * len(keys)
     return owners, groups, np.array(made_by, int)

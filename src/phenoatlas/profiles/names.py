@@ -12,9 +12,10 @@ CELL_COUNT = "Metadata_Count_Cells"
 # Both are matched in full against `key(column)`, best first.
 DOSE_KEYS = (
     r"(pert|compound|treatment|drug)?(dose|concentration|conc)([munµμ]?m|u?molar)?",
-    r"[munµμ]?molesperliter|[mun]gperml|doserecode",
+    r"[munµμ]?molesperliter",
+    r"doserecode|[mun]gperml",
 )
-COUNT_KEYS = (r"countcells|cellcounts?|ncells|numcells|(cells)?numberofcells", r"objectcount", r"countnuclei")
+COUNT_KEYS = (r"countcells|cells?counts?|ncells|numcells|(cells)?numberofcells", r"objectcount", r"countnuclei|nucleicount")
 
 
 def key(column: object) -> str:

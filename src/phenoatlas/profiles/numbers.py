@@ -10,12 +10,14 @@ MISSING = (
     *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "NULL", "null", "None", "none", "<NA>", "-", "ND"),
     *("n.d.", "#N/A", "#DIV/0!", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!"),
 )
-_GROUPING = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
+_GROUPING = {".": "[, ']", ",": "[. ']"}
 
 
 def _tidy(cells: np.ndarray) -> pa.Array:
     text = pc.utf8_trim_whitespace(pa.array(cells.ravel(), pa.string()))
-    return pc.replace_substring(text, "\u2212", "-")
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    return pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
 
 
 def _fits(text: pa.Array, decimal: str) -> np.ndarray:

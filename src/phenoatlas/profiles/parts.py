@@ -67,7 +67,7 @@ class Stash:
             self._file.raw.close()
 
     def put(self, values: np.ndarray) -> Load:
-        values = np.array(finite(values), order="C", copy=None)
+        values = np.ascontiguousarray(finite(values))
         with self._lock:
             if values.nbytes <= self._room:
                 self._room -= values.nbytes

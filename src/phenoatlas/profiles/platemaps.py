@@ -1,6 +1,7 @@
 """Plate maps: what was put in each well."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class PlateMaps:
         ours, theirs = joining.plate_pair(self._plates(), names)
         return np.isin(theirs, ours[ours != ""])
 
-    def read(self, paths: list[Path]) -> list[pd.DataFrame]:
+    def read(self, paths: list[Path], by_name: bool = False) -> list[pd.DataFrame]:
         """Long maps, each with a well column and, unless it holds for every plate, a plate column."""
         maps = []
         for path in paths:
@@ -45,24 +46,21 @@ class PlateMaps:
                 tables = [file for file in walk(path)[0] if extension(file) in joining.SIDE_FORMATS]
                 if not tables:
                     raise InputError(f"{path} holds no plate maps.")
-                maps += self.read(list(filter(is_barcode_map, tables)) or self._for_our_plates(tables, path))
+                barcodes = list(filter(is_barcode_map, tables))
+                named = list(compress(tables, self._on_our_plates(pd.Series(map(stem, tables)))))
+                if not barcodes and not named and len(tables) > 1:
+                    raise InputError(f"{path} has no barcode_platemap.csv, and no file named after a plate.")
+                maps += self.read(barcodes or named or tables, by_name=bool(named))
                 continue
             with blaming(path):
                 table = self._table(path)
             if WELL not in table:
                 maps += self._by_barcode(table, path)
-            elif PLATE not in table and len(paths) > 1:
+            elif PLATE not in table and (by_name or len(paths) > 1):
                 maps.append(table.assign(**{PLATE: stem(path)}))
             else:
                 maps.append(table)
         return maps
-
-    def _for_our_plates(self, tables: list[Path], folder: Path) -> list[Path]:
-        named = [t for t, ours in zip(tables, self._on_our_plates(pd.Series(map(stem, tables))), strict=True) if ours]
-        if not named and len(tables) > 1:
-            raise InputError(f"{folder} has no barcode_platemap.csv, and none of its files is named after a plate.")
-        # Twice over, a lone map that is named after a plate is kept to that plate.
-        return named * (2 if len(named) == 1 else 1) or tables
 
     def _table(self, path: Path) -> pd.DataFrame:
         sheets, separator = joining.side_sheets(path)
@@ -179,4 +177,4 @@ class PlateMaps:
         )
         ours, theirs = (listing(frame[column].dropna().unique(), 4) for frame in (self.wells, table))
         kind = short(column).lower()
-        return f"The profiles have the {kind}s {ours}; it has {theirs or 'none of those'}."
+        return f"The profiles have the {kind}s {ours}; " + (f"it has {theirs}." if theirs else "it maps none of them.")

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -26,7 +27,9 @@ from phenoatlas.profiles.wells import standard_wells
 
 IMAGE_TABLE = re.compile(r"(?i)(.*_)?image")
 # `B02_s1`, `Plate-B02-1` or `Plate/B02/1`, as DeepProfiler and distributed CellProfiler name a field.
-_FIELD = re.compile(r"(?:(?P<plate>[^/]+)[-_/])?(?P<well>[A-Za-z]{1,2}\d{1,2})[-_/][sSfF]?\d+$")
+FIELD = re.compile(r"(?:(?P<plate>[^/]+)[-_/])?(?P<well>[A-Za-z]{1,2}\d{1,2})[-_/][sSfF]?\d+$")
+
+_fetching = threading.Lock()
 
 # One kind of object: its features, their pieces, and each row's well.
 Objects = tuple[tuple[str, ...], list[Piece], np.ndarray]
@@ -68,11 +71,13 @@ def _query(path: Path, sql: str, *values: object) -> list[tuple[object, ...]]:
 
 
 def _numbers(path: Path, sql: str, first: int, last: int) -> np.ndarray:
-    rows = _query(path, sql, first, last)
-    try:
-        return np.array(rows, np.float64)
-    except ValueError:  # SQLite lets a column of numbers hold text, and some writers put '' for a missing value.
-        return pd.DataFrame(rows).apply(pd.to_numeric, errors="coerce").to_numpy(np.float64)
+    # sqlite3 hands over the interpreter's lock at every value, so two threads fetch more slowly than one.
+    with _fetching:
+        rows = _query(path, sql, first, last)
+        try:
+            return np.array(rows, np.float64)
+        except ValueError:  # SQLite lets a column of numbers hold text, and some writers put '' for a missing value.
+            return pd.DataFrame(rows).apply(pd.to_numeric, errors="coerce").to_numpy(np.float64)
 
 
 def read_sqlite(path: Path, keep: tuple[str, ...], how: str, stash: Stash) -> Part:
@@ -98,7 +103,7 @@ def read_sqlite(path: Path, keep: tuple[str, ...], how: str, stash: Stash) -> Pa
         features = tuple(names_in_table[number] for number in columns.measured)
         sql = f"SELECT {_quoted(*features)} FROM {_quoted(table)} WHERE rowid BETWEEN ? AND ? ORDER BY rowid"
         pieces = [
-            Piece(run, slice(0, len(features)), partial(_numbers, path, sql, rows[run.start][0], rows[run.stop - 1][0]))  # type: ignore[arg-type]
+            Piece(run, slice(0, len(features)), partial(_numbers, path, sql, rows[run.start][0], rows[run.stop - 1][0]))
             for run in slices(len(rows), len(features), 1 << 18)
         ]
         name = re.sub(r"(?i)^(.*_)?per_", "", table)
@@ -118,7 +123,7 @@ def _image_table(path: Path, keep: tuple[str, ...]) -> pd.DataFrame:
     columns = sort_columns(tuple(header), keep).metadata
     images = pd.DataFrame({header[number]: [row[number] for row in rows if row] for number in columns}, dtype=object)
     images = with_standard_names(images)
-    if WELL not in images and (field := _FIELD.search(path.parent.name)):
+    if WELL not in images and (field := FIELD.search(path.parent.name)):
         images = images.assign(**{WELL: field["well"]} | ({PLATE: field["plate"]} if PLATE not in images else {}))
     return images
 
@@ -140,8 +145,8 @@ def read_csv_folders(files: Sequence[Path], keep: tuple[str, ...], how: str, sta
     def read(file: Path) -> tuple[Part, np.ndarray]:
         with blaming(f"{file.parent.name}/{file.name}"):
             part = read_delimited(file, (), stash)
-            if "ImageNumber" not in part.metadata:
-                raise InputError("it has no ImageNumber column, as CellProfiler's object tables do.")
+        if "ImageNumber" not in part.metadata:
+            return replace(part, features=(), notes=()), np.empty(0, int)
         numbers, folder = as_text(part.metadata["ImageNumber"]), str(file.parent)
         return replace(part, metadata=pd.DataFrame()), np.array([well_of.get((folder, n), -1) for n in numbers], int)
 
@@ -160,6 +165,9 @@ def read_csv_folders(files: Sequence[Path], keep: tuple[str, ...], how: str, sta
                 load = piece.load if order is None else partial(_reordered, piece, order)
                 pieces.append(Piece(slice(start + piece.rows.start, start + piece.rows.stop), piece.columns, load))
             start += len(owners)
+        if not start:
+            notes += (Note("skipped files", "no objects with an ImageNumber", tuple(map(str, group))),)
+            continue
         objects[name] = features, pieces, np.concatenate([owners for _, owners in parts])
         notes += tuple(
             replace(note, items=tuple(f"{name}_{item}" for item in note.items)) for note in parts[0][0].notes
@@ -176,7 +184,7 @@ def read_npz(files: Sequence[Path], how: str, stash: Stash) -> Part:
     places = []
     for file in files:
         path = file.absolute().with_suffix("")
-        field = _FIELD.search(path.name) or _FIELD.search("/".join(path.parts[-3:]))
+        field = FIELD.search(path.name) or FIELD.search("/".join(path.parts[-3:]))
         if field is None:
             raise NotProfiles(f"the path of {file.name} names no well, as PLATE/B02_s1.npz or PLATE/B02/1.npz would.")
         places.append((field["plate"] or path.parent.name, field["well"]))

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ from phenoatlas.profiles.names import key
 from phenoatlas.profiles.numbers import parse_numbers
 from phenoatlas.profiles.parts import NotProfiles
 
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
 DELIMITED = tuple(stem + packed for stem in (".csv", ".tsv", ".txt") for packed in ("", ".gz"))
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 LONGEST_LINE, LARGEST_WORKBOOK, LARGEST_SIDE_TABLE, HEADER_WITHIN = 1 << 24, 1 << 27, 1 << 28, 50
@@ -25,6 +29,8 @@ LONGEST_LINE, LARGEST_WORKBOOK, LARGEST_SIDE_TABLE, HEADER_WITHIN = 1 << 24, 1 <
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 _IDENTITY = re.compile("|".join(PLATE_KEYS + WELL_KEYS) + "|platemapname|imagenumber")
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.I)
+_UNIT = re.compile(r"\s*(-|[(\[]\D*[23]?[)\]]|%|px|pixels?|a\.?u\.?|[nuµμm][mM][²2]?|)\s*")
+_COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?")
 
 Rows = list[list[str]]
 
@@ -63,7 +69,7 @@ def first_lines(chunk: bytes) -> list[str]:
         if (long := long + (len(line) > 2000)) == 3:
             break
     if any("\0" in line for line in lines[:2]):
-        raise InputError("it is not UTF-8 text. Save it as CSV UTF-8.")
+        raise InputError("it holds NUL bytes, so it is damaged or not UTF-8 text. Save it as CSV UTF-8.")
     return lines
 
 
@@ -97,9 +103,14 @@ def find_header(rows: Rows) -> int:
     wide = [number for number, width in enumerate(widths) if width >= 0.6 * max(widths)]
 
     def identities(number: int) -> int:
-        cells = [cell for cell in rows[number][:30] if cell.strip()]
-        return sum(cell.lower().startswith("metadata_") or bool(_IDENTITY.fullmatch(key(cell))) for cell in cells)
+        cells = [cell.strip().lower() for cell in rows[number][:30]]
+        return sum(cell.startswith("metadata_") or bool(_IDENTITY.fullmatch(key(cell))) for cell in cells)
 
+    # A row of group headings has gaps that the row of names below it fills.
+    if len(wide) > 2 and not identities(wide[0]):
+        upper, lower = rows[wide[0]][1:], rows[wide[1]][1:]
+        if filled(upper) < filled(lower) and all(cell[0].isalpha() for cell in lower if cell):
+            wide = wide[1:]
     return max(wide[:10], key=identities)
 
 
@@ -112,11 +123,12 @@ def is_summary(cell: str) -> bool:
 
 
 def is_remark(row: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether a row below the header is a comment, a ruled line, a total or the header again."""
+    """Whether a row below the header is a comment, a ruled line, units, a total or the header again."""
     first = row[0].strip()
     return bool(
         (len(row) < len(names) and (first.startswith("#") or (len(row) == 1 and len(names) > 2 and " " in first)))
         or is_summary(first)
+        or (not first and all(map(_UNIT.fullmatch, row)))
         or (first[:2] in ("--", "==") and not "".join(row).strip("-= "))
         or (first == names[0] and header_names(row) == tuple(names))
     )
@@ -124,6 +136,19 @@ def is_remark(row: Sequence[str], names: Sequence[str]) -> bool:
 
 def _cell_text(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e16 else str(value)
+
+
+def _sheet_rows(sheet: "CalamineSheet") -> Rows:
+    rows = [list(map(_cell_text, row)) for row in sheet.to_python()]
+    down, across = sheet.start or (0, 0)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        # A merged cell's value holds for all the wells it covers; one that runs along from the margin is a title.
+        inside = 0 <= top - down < len(rows) and 0 <= left - across < len(rows[0])
+        if inside and (left > across or left == right):
+            value, span = rows[top - down][left - across], slice(left - across, right - across + 1)
+            for row in rows[top - down : bottom - down + 1]:
+                row[span] = [value] * (right - left + 1)
+    return rows
 
 
 def read_sheets(path: Path) -> tuple[dict[str, Rows], str]:
@@ -135,8 +160,10 @@ def read_sheets(path: Path) -> tuple[dict[str, Rows], str]:
             raise InputError(f"the limit for a workbook is {LARGEST_WORKBOOK >> 20} MB. Save it as CSV or Parquet.")
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
-        return {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items() if rows}, ""
+        merges = extension(path) != ".ods"
+        return {
+            name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=merges)) for name in book.sheet_names
+        }, ""
     content = bytearray()
     for chunk in chunks(path):
         content += chunk
@@ -159,6 +186,9 @@ def clean_text(cells: np.ndarray) -> np.ndarray:
 def text_frame(columns: dict[str, np.ndarray], decimal: str) -> pd.DataFrame:
     """Metadata from cells of text: only doses and counts become numbers, and only if all their values do."""
     frame = {name: clean_text(cells) for name, cells in columns.items()}
+    for name, cells in frame.items() if decimal == "," else ():
+        if all(map(_COMMA_NUMBER.fullmatch, set(cells) - {None})):
+            frame[name] = np.array([cell and cell.replace(",", ".") for cell in cells], object)
     for name in quantities(list(frame)):
         codes, spellings = pd.factorize(columns[name])
         for mark in (decimal, "," if decimal == "." else "."):

@@ -16,6 +16,7 @@ from phenoatlas.profiles.parts import Part, Piece, Stash
 from phenoatlas.profiles.table import Note
 
 _READ_AT_ONCE = 1 << 21
+_NUMBERS_AS_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")
 _PLAIN = {pa.float32().id, pa.float64().id}
 
 
@@ -24,7 +25,7 @@ def block_of(table: pa.Table) -> np.ndarray:
     if not table.num_rows or not table.num_columns:
         return np.empty(table.shape, np.float32)
     # Arrow's own transposition is quick only while the block fits in cache.
-    small = table.num_rows * table.num_columns <= 1 << 20
+    small = table.num_rows * table.num_columns <= _READ_AT_ONCE // 2
     return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True, row_major=small).to_numpy()
 
 
@@ -47,7 +48,6 @@ class _Schema:
         self.numbers = [n for n in columns.measured if _is_number(kinds[n]) or pa.types.is_null(kinds[n])]
         worded = sorted(set(columns.measured).difference(self.numbers, nested))
         self.texts = sorted(set(columns.metadata).union(worded) - nested)
-        self.flat = not nested
         self.features = tuple(names[number] for number in self.numbers)
         self.labels = [names[number] for number in self.texts]
         self.block = block_of if {kinds[number].id for number in self.numbers} <= _PLAIN else _floats
@@ -59,7 +59,8 @@ class _Schema:
             self.notes += (Note("dropped columns", "lists or records", tuple(names[n] for n in sorted(nested))),)
 
     def part(self, texts: pa.Table, rows: int, pieces: list[Piece]) -> Part:
-        metadata = texts.rename_columns(self.labels).to_pandas(ignore_metadata=True, use_threads=False)
+        # Pandas' description of a wide table is slow to parse, and would hide its index columns.
+        metadata = texts.replace_schema_metadata().rename_columns(self.labels).to_pandas(use_threads=False)
         return Part(metadata.reindex(range(rows)), self.features, pieces, self.notes, self.cells)
 
 
@@ -74,22 +75,36 @@ def _sorted_schema(schema: pa.Schema, keep: tuple[str, ...]) -> _Schema:
     return last
 
 
-def read_parquet(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
-    with pq.ParquetFile(path, pre_buffer=False) as file:
-        layout, footer = _sorted_schema(file.schema_arrow, keep), file.metadata
-        rows, width = footer.num_rows, len(layout.numbers)
-        if rows * width <= _READ_AT_ONCE or not layout.flat:
-            # A plate is read in one go, since its footer takes as long to parse as its values.
-            return _from_arrow(file.read(use_threads=False), layout, stash)
-        texts = file.reader.read_all(column_indices=layout.texts, use_threads=False)
+def _open(path: Path, footer: pq.FileMetaData | None = None) -> pq.ParquetReader:
+    # ParquetFile would also index the columns by name, in Python, which is slow for wide tables.
+    reader = pq.ParquetReader()
+    small = path.stat().st_size < 1 << 25
+    reader.open(
+        pa.BufferReader(path.read_bytes()) if small else pa.OSFile(str(path)), metadata=footer, pre_buffer=False
+    )
+    return reader
 
+
+def read_parquet(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
+    file = _open(path)
+    footer = file.metadata
+    if footer.num_rows * footer.num_columns <= 4 * _READ_AT_ONCE:
+        # A plate is read in one go, since its footer takes as long to parse as its values.
+        table = file.read_all(use_threads=False)
+        return _from_arrow(table, _sorted_schema(table.schema, keep), stash)
+    layout = _sorted_schema(file.schema_arrow, keep)
+    rows, width = footer.num_rows, len(layout.numbers)
+    # The reader numbers leaf columns, of which a record has several.
+    leaves = {names[0]: number for number, names in enumerate(file.column_paths)}
+    leaf = np.array([leaves[name] for name in layout.schema.names])
+    texts = file.read_all(column_indices=leaf[layout.texts].tolist(), use_threads=False)
+    numbers = leaf[layout.numbers].tolist()
     readers = threading.local()
 
     def load(group: int, columns: slice) -> np.ndarray:
         if not hasattr(readers, "reader"):
-            readers.reader = pq.ParquetReader()
-            readers.reader.open(str(path), metadata=footer, pre_buffer=False)
-        return layout.block(readers.reader.read_row_group(group, layout.numbers[columns], use_threads=False))
+            readers.reader = _open(path, footer)
+        return layout.block(readers.reader.read_row_group(group, numbers[columns], use_threads=False))
 
     # A row group can be the whole table, so it is read a few columns at a time.
     pieces, start = [], 0
@@ -104,7 +119,7 @@ def read_parquet(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
 def _from_arrow(table: pa.Table, layout: _Schema, stash: Stash | None) -> Part:
     numbers, width = table.select(layout.numbers), len(layout.numbers)
     pieces = []
-    for rows in slices(len(table), width, 1 << 20):
+    for rows in slices(len(table), width, _READ_AT_ONCE):
         load = partial(layout.block, numbers[rows] if rows != slice(0, len(table)) else numbers)
         pieces.append(Piece(rows, slice(0, width), stash.put(load()) if stash else load))
     return layout.part(table.select(layout.texts), len(table), pieces)
@@ -127,7 +142,7 @@ def read_frame(frame: pd.DataFrame, keep: tuple[str, ...]) -> Part:
 
     def holds_numbers(number: int) -> bool:
         if kinds[number] == np.dtype(object):
-            return pd.api.types.infer_dtype(frame.iloc[:, number]) in ("floating", "mixed-integer-float", "decimal")
+            return pd.api.types.infer_dtype(frame.iloc[:, number]) in _NUMBERS_AS_OBJECTS
         return kinds[number].kind in "fiu"
 
     numbers = list(filter(holds_numbers, columns.measured))
