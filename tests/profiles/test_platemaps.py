@@ -34,6 +34,11 @@ def test_a_map_without_plates_describes_every_plate(plate, save, content):
     assert (profiles.files, profiles.metadata.shape[1]) == ((path,), 3)
 
 
+def test_a_long_map_is_not_mistaken_for_a_grid(plate, save):
+    path = save("map.csv", "well,compound,dose,replicate\nA1,DMSO,1,2\nA2,A,5,1\nA3,B,5,1\n")
+    assert column(read_profiles(plate(), platemap=path), "compound")[:3] == ["DMSO", "A", "B"]
+
+
 def test_wells_with_no_entry_are_named_and_kept(plate, save, noted):
     profiles = read_profiles(plate(), platemap=save("map.csv", LONG.replace("b3,z\n", "")))
     assert column(profiles, "compound") == [*COMPOUNDS[:5], None]

@@ -166,6 +166,17 @@ def test_numeric_plates_become_text_and_a_dose_with_units_stays_text(plate, save
     assert list(read_profiles(save("a.csv", plate(Dose=doses))).metadata["Metadata_Dose"]) == doses
 
 
+def test_a_dose_is_the_same_at_either_precision(plate):
+    doses = read_profiles([plate("P1", Dose=np.float32(0.1)), plate("P2", 1, Dose=0.1)]).metadata["Metadata_Dose"]
+    assert set(doses) == {0.1}
+
+
+def test_titles_and_lists_are_accounted_for(plate, save, noted):
+    profiles = read_profiles(save("a.csv", "Screen 4\nname,f,g\nx,1,2\nwell,2,3\nTotal,3,5\n"))
+    assert (len(profiles), noted(profiles, "dropped rows")) == (2, ["Screen 4", "Total 3 5"])
+    assert noted(read_profiles(plate(sites=[[1, 2]] * 6)), "dropped columns") == ["Metadata_sites"]
+
+
 def test_columns_are_aligned_by_name_and_what_a_plate_lacks_is_reported(plate, save, noted):
     one, other = plate("P1", 1, batch="x"), plate("P2", 2, Batch="y")
     shuffled = other[other.columns[::-1]].drop(columns="Nuclei_Shape")

@@ -29,13 +29,15 @@ _PADDED = re.compile(r"0\d+")
 class _Parser:
     """Parses runs of rows. The first settles which columns hold numbers, and the decimal mark."""
 
-    def __init__(self, header: list[str], first_row: list[str], separator: str, keep: tuple[str, ...]) -> None:
-        self.names = text.header_names(header)
+    def __init__(self, rows: text.Rows, separator: str, keep: tuple[str, ...]) -> None:
+        self.header = text.find_header(rows)
+        self.names = text.header_names(rows[self.header])
+        first_row = next(filter(text.filled, rows[self.header + 1 :]), [])
         if not self.names[0] and first_row and _WORD.match(first_row[0]) and "Name" not in self.names:
             self.names = ("Name", *self.names[1:])  # Row names, as R and pandas write them.
         self.columns = sort_columns(self.names, keep)
         self.separator, self.decimal = separator, "."
-        self.remarks: list[str] = []
+        self.remarks = [" ".join(row).strip()[:40] for row in rows[: self.header] if text.filled(row)]
         cells = first_row + [""] * len(self.names)
         self._assign([n for n in self.columns.measured if _WORD.match(cells[n]) and cells[n] not in MISSING])
 
@@ -132,7 +134,7 @@ class _Parser:
         if self.worded:
             notes += (Note("info", "Text columns are read as metadata", tuple(self.names[n] for n in self.worded)),)
         if self.remarks:
-            notes += (Note("dropped rows", "comments, totals or repeated headers", tuple(self.remarks)),)
+            notes += (Note("dropped rows", "titles, comments, units, totals or repeated headers", tuple(self.remarks)),)
         features = tuple(self.names[number] for number in self.numbers)
         return Part(metadata.reindex(range(start)), features, pieces, notes, is_single_cell(self.names))
 
@@ -152,9 +154,8 @@ def _start(chunk: bytes, keep: tuple[str, ...]) -> tuple[_Parser, bytes]:
     for row in text.split_rows(counting(), separator):
         rows.append(row)
         ends.append(consumed[0])
-    at = text.find_header(rows)
-    first_row = next(filter(text.filled, rows[at + 1 :]), [])
-    return _Parser(rows[at], first_row, separator, keep), chunk[ends[at] :]
+    parser = _Parser(rows, separator, keep)
+    return parser, chunk[ends[parser.header] :]
 
 
 def read_delimited(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
@@ -175,8 +176,7 @@ def read_workbook(path: Path, keep: tuple[str, ...], stash: Stash) -> dict[str, 
     parts = {}
     for name, rows in text.read_sheets(path)[0].items():
         with suppress(NotProfiles):
-            at = text.find_header(rows)
-            parser = _Parser(rows[at], next(filter(text.filled, rows[at + 1 :]), []), "\t", keep)
-            cells, values = parser.irregular(rows[at + 1 :], settle=True)
+            parser = _Parser(rows, "\t", keep)
+            cells, values = parser.irregular(rows[parser.header + 1 :], settle=True)
             parts[name] = parser.part([(cells, stash.put(values))])
     return parts

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from phenoatlas.errors import InputError
-from phenoatlas.profiles.columns import is_metadata
+from phenoatlas.profiles.columns import ROW_KEYS, WELL_KEYS, is_metadata
 from phenoatlas.profiles.joining import plate_spelling
 from phenoatlas.profiles.metadata import with_standard_names, with_standard_values
-from phenoatlas.profiles.text import Rows, text_frame
+from phenoatlas.profiles.names import matching
+from phenoatlas.profiles.text import Rows, filled, text_frame
 from phenoatlas.profiles.wells import ROW_NAMES, well_name
 
 _COLUMN = re.compile(r"(?i)(?:col(?:umn)?\W?)?0*([1-9]\d?)(?:[.,]0+)?")
@@ -22,22 +23,25 @@ def _cell(rows: Rows, row: int, column: int) -> str:
 
 
 def _number(cell: str) -> int:
-    return int(found[1]) if (found := _COLUMN.fullmatch(cell)) else 0
+    return int(found[1]) if (found := _COLUMN.fullmatch(cell.strip())) else 0
 
 
 def _grids(rows: Rows) -> Iterator[tuple[list[str], dict[str, str]]]:
     """Each grid's captions, from its corner outwards, and what it says of each well."""
     inside: set[tuple[int, int]] = set()
     for top, line in enumerate(rows):
+        # Below the header of a long map, a dose and a replicate can look like the top of a grid.
+        if not inside and matching(line, WELL_KEYS + ROW_KEYS) and filled(line) > 1 and not any(map(_number, line)):
+            return
         for left in range(len(line) - 2):
-            first = _number(line[left + 1].strip())
-            if not first or _number(line[left + 2].strip()) != first + 1 or (top, left + 1) in inside:
+            first = _number(line[left + 1])
+            if not first or _number(line[left + 2]) != first + 1 or (top, left + 1) in inside:
                 continue
-            if _cell(rows, top, left).upper() in ROW_NAMES or (first > 1 and _number(line[left].strip()) == first - 1):
+            if _cell(rows, top, left).upper() in ROW_NAMES or (first > 1 and _number(line[left]) == first - 1):
                 continue
             columns: dict[int, int] = {}
             for at in range(left + 1, len(line)):
-                if (number := _number(line[at].strip())) > max(columns.values(), default=0):
+                if (number := _number(line[at])) > max(columns.values(), default=0):
                     columns[at] = number
                 elif line[at].strip():
                     break

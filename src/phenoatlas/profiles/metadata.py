@@ -49,6 +49,8 @@ def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
     for name in names:
         runs = [frame[name].to_numpy() if name in frame.columns else np.full(len(frame), np.nan) for frame in renamed]
         kinds = {run.dtype.kind for run in runs}
+        if len({run.dtype for run in runs}) > 1:  # Widened directly, a float32 dose of 0.1 is no longer 0.1.
+            runs = [run.astype(str).astype(float) if run.dtype == np.float32 else run for run in runs]
         alike = len(kinds) == 1 or kinds <= set("fiu")
         columns[name] = np.concatenate(runs if alike else [run.astype(object) for run in runs])
     return with_standard_values(pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, frames)))))

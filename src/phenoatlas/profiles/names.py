@@ -15,7 +15,11 @@ DOSE_KEYS = (
     r"[munµμ]?molesperliter",
     r"doserecode|[mun]gperml",
 )
-COUNT_KEYS = (r"countcells|cells?counts?|ncells|numcells|(cells)?numberofcells", r"objectcount", r"countnuclei|nucleicount")
+COUNT_KEYS = (
+    r"countcells|cells?counts?|ncells|numcells|(cells)?numberofcells",
+    r"objectcount",
+    r"countnuclei|nucleicount",
+)
 
 
 def key(column: object) -> str:

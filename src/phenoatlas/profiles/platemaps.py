@@ -65,7 +65,7 @@ class PlateMaps:
     def _table(self, path: Path) -> pd.DataFrame:
         sheets, separator = joining.side_sheets(path)
         self.files.append(path)
-        # A long map has many rows and no run of column numbers, so only the top of a large sheet is searched.
+        # Grids are small, so only the top of a large sheet is searched.
         tops = {name: rows if len(rows) <= 5000 else rows[:50] for name, rows in sheets.items()}
         if (grid := read_grids(tops, as_text(self._plates()), "," if separator == ";" else ".")) is not None:
             return grid

@@ -55,7 +55,7 @@ def read_profiles(
     if aggregate not in SUMMARIES:
         raise InputError(f"Cells are aggregated by {' or '.join(SUMMARIES)}, not {aggregate!r}.")
     inputs = list(source) if isinstance(source, list | tuple) else [source]
-    if not inputs:
+    if not inputs or any(isinstance(item, str) and not item for item in inputs):
         raise InputError("No input was given.")
     named = [annotations] if isinstance(annotations, str | os.PathLike) else annotations
     tables = [path for pattern in named for path in expand(Path(pattern))]

@@ -104,6 +104,8 @@ def find_header(rows: Rows) -> int:
 
     def identities(number: int) -> int:
         cells = [cell.strip().lower() for cell in rows[number][:30]]
+        if number > wide[0] and any(_COMMA_NUMBER.fullmatch(cell.replace(".", ",")) for cell in cells[:3]):
+            return 0
         return sum(cell.startswith("metadata_") or bool(_IDENTITY.fullmatch(key(cell))) for cell in cells)
 
     # A row of group headings has gaps that the row of names below it fills.

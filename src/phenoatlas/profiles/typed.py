@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pandas.api.types import is_hashable
 
 from phenoatlas.profiles.blocks import slices
 from phenoatlas.profiles.columns import is_single_cell, sort_columns
@@ -150,6 +151,7 @@ def read_frame(frame: pd.DataFrame, keep: tuple[str, ...]) -> Part:
     texts = sorted([*columns.metadata, *worded])
     metadata = frame.iloc[:, texts].set_axis([names[number] for number in texts], axis=1).reset_index(drop=True)
     metadata = pd.concat([index.rename(columns=str).reset_index(drop=True), metadata], axis=1)
+    nested = [name for name, cells in metadata.items() if cells.dtype == object and not all(map(is_hashable, cells))]
 
     def load(rows: slice) -> np.ndarray:
         block = frame.iloc[rows].iloc[:, numbers]
@@ -162,7 +164,10 @@ def read_frame(frame: pd.DataFrame, keep: tuple[str, ...]) -> Part:
     notes = columns.notes
     if worded:
         notes += (Note("info", "Text columns are read as metadata", tuple(names[number] for number in worded)),)
-    return Part(metadata, tuple(names[number] for number in numbers), pieces, notes, is_single_cell(names))
+    if nested:
+        notes += (Note("dropped columns", "lists or records", tuple(nested)),)
+    features = tuple(names[number] for number in numbers)
+    return Part(metadata.drop(columns=nested), features, pieces, notes, is_single_cell(names))
 
 
 def read_anndata(data: Any, keep: tuple[str, ...]) -> Part:
