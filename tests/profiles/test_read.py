@@ -199,7 +199,8 @@ def test_each_sheet_of_a_workbook_is_a_plate(plate, tmp_path, noted):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "groups.parquet", "one_group.parquet"])
 def test_large_tables_are_read_in_pieces(save, monkeypatch, name):
     monkeypatch.setattr(text.chunks, "__defaults__", (3000,))
-    monkeypatch.setattr(typed, "_READ_AT_ONCE", 1000)
+    monkeypatch.setattr(typed, "_READ_AT_ONCE", 1024)
+    monkeypatch.setattr(typed, "LARGEST_IN_MEMORY", 20_000)
     monkeypatch.setattr(parts.Stash.__init__, "__defaults__", (4000,))
     rng = np.random.default_rng(0)
     frame = (

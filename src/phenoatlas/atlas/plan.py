@@ -3,6 +3,7 @@
 import numpy as np
 
 from phenoatlas.atlas.recipe import Recipe, Stage
+from phenoatlas.correct.plates import LEAST_SHARED, AlignPlates
 from phenoatlas.correct.position import PositionEffects
 from phenoatlas.correct.registry import METHODS
 from phenoatlas.correct.whitening import Whitening
@@ -11,7 +12,7 @@ from phenoatlas.prepare.context import RestoreContext
 from phenoatlas.prepare.normalize import Normalize
 from phenoatlas.prepare.select import DropBlocklisted, DropCorrelated, DropLowVariance, DropMissing
 from phenoatlas.prepare.tails import Compress
-from phenoatlas.profiles.design import FEWEST_CONTROLS, Design, combine
+from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design, combine
 from phenoatlas.profiles.groups import distinct_in
 from phenoatlas.profiles.table import Note, Profiles
 
@@ -20,6 +21,7 @@ WELLS_FOR_CORRELATION = 30
 CONTROLS_FOR_A_SCALE = 16
 # With fewer perturbations, the screen's main directions are its biology.
 LABELS_FOR_WHITENING = 50
+MOST_BATCHES = 64
 
 
 def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Recipe:
@@ -50,9 +52,10 @@ def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Re
 
 
 def share_treatments(design: Design) -> bool:
-    """Whether most treated wells have a replicate in another batch."""
-    labels = design.label[design.label >= 0]
-    return not len(labels) or bool(np.mean(distinct_in(design.label, design.batch)[labels] > 1) >= 0.5)
+    """Whether, in every batch, a good part of the treated wells have a replicate in another."""
+    treated, batch = design.label >= 0, combine(design.context, design.batch)
+    elsewhere = distinct_in(design.label, design.batch)[design.label[treated]] > 1
+    return bool(np.all(np.bincount(batch[treated], elsewhere) >= LEAST_SHARED * np.bincount(batch[treated])))
 
 
 def _preparation(design: Design) -> list[Stage]:
@@ -80,13 +83,17 @@ def _preparation(design: Design) -> list[Stage]:
 
 
 def _auto(design: Design) -> list[Stage]:
-    stages = [
-        Stage(
-            PositionEffects(),
-            "Edges, rows and columns change cells too; this removes what the layout can tell from treatment.",
-        )
-    ]
+    why = "Edges, rows and columns change cells too; this removes what the layout can tell from treatment."
+    stages = [Stage(PositionEffects(), why)]
+    if not design.roles.label:
+        return stages
+    if design.plate.any() and distinct_in(design.plate, design.label).max() >= VARIED_PLATE:
+        why = "Plates that hold the same perturbations are given the same average. No other plate is moved."
+        stages.append(Stage(AlignPlates(), why))
     if distinct_in(design.context, design.label).min() >= LABELS_FOR_WHITENING:
-        why = "A few broad trends, such as cell density and staining, dominate a large screen; they are turned down."
-        stages.append(Stage(Whitening(), why))
+        labels = distinct_in(combine(design.context, design.batch), design.label)
+        by_batch = 1 < len(labels) <= MOST_BATCHES and labels.min() >= LABELS_FOR_WHITENING and share_treatments(design)
+        why = "A few broad trends, such as cell density and staining, dominate a large screen; they are turned down"
+        why += " in each batch, since the batches share their treatments." if by_batch else " alike in every batch."
+        stages.append(Stage(Whitening(by_batch=bool(by_batch)), why))
     return stages

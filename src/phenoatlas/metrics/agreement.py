@@ -11,7 +11,7 @@ from scipy import special
 
 from phenoatlas.profiles.blocks import allocate, members, parallel
 from phenoatlas.profiles.design import FEWEST_CONTROLS, combine
-from phenoatlas.profiles.groups import first_rows, lengths, median, reduce_groups, spread_out, stacks, unit
+from phenoatlas.profiles.groups import MAD_TO_SD, first_rows, lengths, median, reduce_groups, spread_out, stacks, unit
 from phenoatlas.profiles.table import Profiles
 
 # Among this many perturbations, what unrelated ones have in common is taken to be layout rather than biology.
@@ -106,14 +106,14 @@ class Agreement:
         cosines, distinct = directions @ directions.T, ~np.eye(count, dtype=bool)
         same_position, same_pool = same(self.design.position[rows]), same(self.pool[rows])
         in_line = (same(self.design.grid[rows, 0]) | same(self.design.grid[rows, 1])) & ~same_position
-        for kind in (same_pool & distinct, ~same_pool):
-            if kind.any():
-                apart = kind & ~same_position & ~in_line
-                cosines -= kind * cosines[apart if apart.any() else kind].mean()
+        kinds = [kind for kind in (same_pool & distinct, ~same_pool) if kind.any()]
+        for kind in kinds:
+            apart = kind & ~same_position & ~in_line
+            cosines -= kind * cosines[apart if apart.any() else kind].mean()
         np.fill_diagonal(cosines, 0)
         squares, pairs = cosines * cosines, count * (count - 1)
         # No set of directions is more evenly spread than random ones.
-        self.variance = max(float(squares.sum()) / pairs, 1 / directions.shape[1])
+        self.variance = max(1 / directions.shape[1], *(float(squares[kind].mean()) for kind in kinds))
         self.cubes = max(float(np.vdot(squares, cosines)) / pairs, 0)
         self.triangles = max(float(np.vdot(cosines @ cosines, cosines)) / pairs / (count - 2), 0)
 
@@ -127,9 +127,12 @@ class Agreement:
         if counts.any():
             means = np.bincount(decoy, (cosines * paired).sum(1))[counts > 0] / counts[counts > 0]
             positions = len(np.unique(self.design.position[rows][paired.any(1)]))
-            extra, spread = max(0.0, means.mean()), means.var(ddof=1) if len(means) > 1 else means[0] ** 2
+            spread = means.var(ddof=1) if len(means) > 1 else means[0] ** 2
+            # An error in these estimates would move every perturbation at once, so each is a standard error high.
+            extra = max(0.0, means.mean() + np.sqrt(spread / positions))
+            spread *= 1 + np.sqrt(2 / max(2, positions - 1))
             chance = np.mean(2 * self.variance / counts[counts > 0])
-            self.position = Nuisance(extra, max(0.0, spread - chance) + spread / positions, max(2, positions - 1))
+            self.position = Nuisance(extra, max(0.0, spread - chance), max(2, positions - 1))
 
     def _measure_library(self) -> None:
         """The median cosine between unrelated perturbations, on one plate and on two."""
@@ -142,10 +145,13 @@ class Agreement:
         directions = unit(self.departures(rows))
         cosines, unrelated = directions @ directions.T, label[rows][:, None] < label[rows]
         together = block[rows][:, None] == block[rows]
-        self.on_one_plate, self.across_plates = (
-            max(0.0, float(np.median(cosines[kind]))) if kind.any() else 0.0
-            for kind in (unrelated & together, unrelated & ~together)
-        )
+        typical = []
+        for kind in (unrelated & together, unrelated & ~together):
+            values = cosines[kind] if kind.any() else np.zeros(1)
+            typical.append(float(np.median(values)))
+            # A table sphered on its controls elsewhere has controls more evenly spread than any other well can be.
+            self.variance = max(self.variance, float(MAD_TO_SD * np.median(np.abs(values - typical[-1]))) ** 2)
+        self.on_one_plate, self.across_plates = np.maximum(typical, 0)
 
     def effect_size(self) -> np.ndarray:
         """Each label's mean departure, in units of a control well's, less what noise alone would give."""

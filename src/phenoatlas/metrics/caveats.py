@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from phenoatlas.metrics.agreement import LIBRARY
 from phenoatlas.metrics.hits import Scores
 from phenoatlas.profiles.design import FEWEST_CONTROLS
 from phenoatlas.profiles.groups import distinct_in
@@ -28,6 +29,9 @@ def _caveats(scores: Scores) -> list[Note]:
         else:
             reason = "Replicates share a well position and no controls do, so a position effect may pass for a hit."
             notes.append(Note("warning", reason))
+    if np.sum(~replicated) >= LIBRARY and table["active"][~replicated].mean() > 0.8:
+        reason = "Nearly every single well is called. If the table was sphered on these controls, that alone can do it."
+        notes.append(Note("warning", reason))
     smallest, tested = table["min_p_value"].median(), table["p_value"].count()
     if smallest * tested > scores.fdr:
         needed = int(np.ceil(smallest * tested / scores.fdr))

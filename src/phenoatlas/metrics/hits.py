@@ -54,7 +54,8 @@ class Scores:
         group = label if parent is None else np.append(parent, -1)[label]
         against = self._against_controls if self.controlled else self._against_others
         found = against(group) if parent is None else against(group, label)
-        score = mean_precision(found, group, self.seed, narrow=parent is None)
+        units = self.agreement.wells if parent is None else np.bincount(parent[parent >= 0])
+        score = mean_precision(found, group, self.seed, units)
         smallest = self.agreement.smallest_p(group)
         p_value = np.maximum(self.agreement.p_values(parent), smallest)
         return {
@@ -89,11 +90,14 @@ class Scores:
         return table.assign(**self._dose_series(table)) if roles.dose else table
 
     def _dose_series(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Test each compound over all its doses, then step down from the top dose while each stands out alone."""
+        """Test each compound over the upper half of its doses, then step down while each dose stands out alone."""
         roles = self.profiles.roles
         compound = group_codes(table, [column for column in roles.label if column != roles.dose])
-        q_value = q_values(self._rolled_up(compound, table)["p_value"])[compound]
         dose = pd.to_numeric(table[roles.dose], errors="coerce").astype(float)
+        series = dose.fillna(0).groupby(compound)
+        # Low doses are mostly inactive, and would only dilute the test.
+        upper = series.rank(method="first", ascending=False) <= np.maximum(2, (series.transform("size") + 1) // 2)
+        q_value = q_values(self._rolled_up(np.where(upper, compound, -1), table)["p_value"])[compound]
         descending = dose.dropna().sort_values(ascending=False).index
         unbroken = (table["p_value"] <= self.fdr)[descending].groupby(compound[descending]).cummin()
         active = table["active"] | (unbroken.reindex(table.index, fill_value=False) & (q_value <= self.fdr))

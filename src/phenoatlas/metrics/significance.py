@@ -34,12 +34,14 @@ def random_precision(positives: int, negatives: int, seed: int = 0) -> np.ndarra
     return np.sort(1 - (sums[before[:, 1:] + ahead] - sums[before[:, :-1] + ahead]) @ ahead / positives)
 
 
-def mean_precision(retrieval: Retrieval, group: np.ndarray, seed: int = 0, narrow: bool = False) -> MeanPrecision:
+def mean_precision(
+    retrieval: Retrieval, group: np.ndarray, seed: int = 0, units: np.ndarray | None = None
+) -> MeanPrecision:
     """Each group's mean, and how often one of its queries would score as well by chance, ties counted.
 
-    A group's queries share their similarities, so the safe null is that of one query. `narrow` takes the mean of
-    half as many independent queries instead, each similarity serving two. That is close to a true permutation of
-    the labels, but too light in the tail if few directions dominate, so it needs a second test beside it.
+    A group's queries share their similarities, so the safe null is that of one query. Given the number of `units`
+    (wells, or guides) in each group, it is the mean of half as many independent queries, each similarity serving two.
+    That is close to permuting the labels, but light in the tail if few directions dominate: pair it with another test.
     """
     count = int(group.max(initial=-1)) + 1
     scored = np.flatnonzero((group >= 0) & ~np.isnan(retrieval.precision))
@@ -47,7 +49,7 @@ def mean_precision(retrieval: Retrieval, group: np.ndarray, seed: int = 0, narro
     sizes = np.bincount(group, minlength=count).astype(float)
     sizes[sizes == 0] = np.nan
     value = np.bincount(group, retrieval.precision[scored], count) / sizes
-    queries = np.clip(sizes[group] // 2, 1, 8 if narrow else 1).astype(int)
+    queries = np.ones(len(group), int) if units is None else np.clip(units[group] // 2, 1, 8)
     p_values, beaten = np.ones(len(scored)), np.zeros(len(scored))
 
     def work(rows: np.ndarray) -> None:

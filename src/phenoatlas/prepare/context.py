@@ -11,7 +11,7 @@ from phenoatlas.prepare.tails import compress
 from phenoatlas.profiles.blocks import fill, members
 from phenoatlas.profiles.design import FEWEST_CONTROLS
 from phenoatlas.profiles.groups import median, spread_out
-from phenoatlas.profiles.step import State, Step
+from phenoatlas.profiles.step import State, Step, numbers_in
 from phenoatlas.profiles.table import Profiles
 
 
@@ -59,14 +59,11 @@ class RestoreContext(Step):
         return {"offsets": offsets, "contexts": design.names(profiles.roles.within, design.context)}
 
     def _transform(self, profiles: Profiles) -> Profiles:
-        known, design = self.state["contexts"].tolist(), profiles.design
-        names = design.names(profiles.roles.within, design.context).tolist()
-        if unknown := set(names) - set(known):
-            raise InputError(f"The context {min(unknown)!r} was not in the fitted table.")
-        columns = {feature: i for i, feature in enumerate(self.state["features"].tolist())}
-        offsets = self.state["offsets"][
-            np.ix_([known.index(n) for n in names], [columns[f] for f in profiles.features])
-        ]
+        names = profiles.design.names(profiles.roles.within, profiles.design.context)
+        rows = numbers_in(self.state["contexts"], names)
+        if (rows < 0).any():
+            raise InputError(f"The context {str(names[rows.argmin()])!r} was not in the fitted table.")
+        offsets = self.state["offsets"][np.ix_(rows, numbers_in(self.state["features"], np.array(profiles.features)))]
         return _shifted(profiles, offsets)
 
     def transform(self, profiles: Profiles) -> Profiles:

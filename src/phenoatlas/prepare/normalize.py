@@ -7,13 +7,11 @@ import numpy as np
 
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.profiles.blocks import fill, members, parallel
-from phenoatlas.profiles.design import FEWEST_CONTROLS, Design, combine
+from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design, combine
 from phenoatlas.profiles.groups import MAD_TO_SD, distinct_in, first_rows, mean, median, reduce_groups, spread_out
-from phenoatlas.profiles.step import State, Step
+from phenoatlas.profiles.step import State, Step, numbers_in
 from phenoatlas.profiles.table import Note, Profiles
 
-# A plate with this many perturbations is varied enough for its median to stand for untreated cells.
-VARIED_PLATE = 16
 # A spread this far below the feature's usual one is an accident of the wells it was measured in.
 LEAST_SHARE_OF_USUAL = 0.02
 MOST_POOLED_WELLS = 4096
@@ -106,8 +104,7 @@ class Normalize(Step):
 
     def _transform(self, profiles: Profiles) -> Profiles:
         design, state = profiles.design, self.state
-        known = {name: number for number, name in enumerate(state["plates"])}
-        plate = np.array([known.get(name, -1) for name in design.block_names])
+        plate = numbers_in(state["plates"], design.block_names)
         centres, scales = state["centres"][plate], state["scales"][state["pools"][plate]]
         if (new := plate < 0).any():
             own = self._fit(profiles)

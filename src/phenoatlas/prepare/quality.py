@@ -8,6 +8,7 @@ from phenoatlas.prepare.tails import Compress
 from phenoatlas.profiles.blocks import members
 from phenoatlas.profiles.design import FEWEST_CONTROLS, Design, combine
 from phenoatlas.profiles.groups import first_rows, lengths
+from phenoatlas.profiles.names import PLATE
 from phenoatlas.profiles.table import Note, Profiles
 
 TOXIC_BELOW = 0.5
@@ -50,7 +51,8 @@ def plate_quality(profiles: Profiles) -> pd.DataFrame:
     table = pd.DataFrame({"plate": design.block_names, "n_wells": np.bincount(design.block), "n_controls": controls})
     # Labs differ in magnification and seeding, so a plate is compared with its own batch where that has several.
     peers = combine(design.context, design.batch)[first]
-    peers = np.where(np.bincount(peers)[peers] >= 3, peers, -1 - design.context[first])
+    alone = np.bincount(peers)[peers] < 3
+    peers = np.where(alone, -1 - design.context[first], peers)
 
     def relative(values: np.ndarray) -> pd.Series:
         return values / pd.Series(values).groupby(peers).transform("median").replace(0, np.nan)
@@ -59,7 +61,8 @@ def plate_quality(profiles: Profiles) -> pd.DataFrame:
     if design.counts is not None:
         table["control_cells"] = _plate_median(design.counts, design)
         table["wells_with_few_cells"] = np.bincount(design.block, _has_few_cells(design)).astype(int)
-        problems["few cells"] = relative(table["control_cells"].to_numpy()) < TOXIC_BELOW / 2
+        across_batches = alone & (profiles.roles.batch != PLATE)
+        problems["few cells"] = relative(table["control_cells"].to_numpy()) < np.where(across_batches, 1 / 10, 1 / 3)
 
     rows = np.flatnonzero(design.control | design.positive | (controls < FEWEST_CONTROLS)[design.block])
     wells = Compress().fit_transform(Normalize(scale_by="screen").fit_transform(profiles.take(rows)))
@@ -95,8 +98,6 @@ def quality_notes(profiles: Profiles, plates: pd.DataFrame) -> list[Note]:
         for reason, names in failed.groupby("reason")["plate"]
     ]
     if len(sparse):
-        reason = (
-            f"{len(sparse):,} wells have under {FEW_CELLS_BELOW:.0%} of their plate's usual cell count, and are kept"
-        )
+        reason = f"Wells with under {FEW_CELLS_BELOW:.0%} of their plate's usual cell count are kept: {len(sparse):,}"
         notes.append(Note("info", reason, profiles.design.well_names(sparse)))
     return notes

@@ -12,6 +12,8 @@ from phenoatlas.profiles.wells import well_positions
 
 # Fewer controls than this give neither a centre nor a spread.
 FEWEST_CONTROLS = 3
+# A plate with this many perturbations is varied enough that no single one moves its centre.
+VARIED_PLATE = 16
 
 
 @dataclass(frozen=True)
@@ -160,4 +162,7 @@ class Design:
 
     def stable_order(self, matrix: np.ndarray) -> np.ndarray:
         """Rows by batch, plate and position, then by value: the same wells in the same order, however they came."""
-        return np.lexsort((*matrix[:, :3].T, self.position, self.plate, self.batch))
+        keys = [self.position, self.plate, self.batch]
+        if combine(self.position + 1, self.plate, self.batch).max(initial=-1) + 1 < len(matrix):
+            keys = [*matrix[:, :: max(1, matrix.shape[1] // 8)].T, *keys]
+        return np.lexsort(keys)

@@ -10,6 +10,7 @@ import pandas as pd
 from phenoatlas.errors import InputError, listing
 from phenoatlas.profiles import names
 from phenoatlas.profiles.design import Roles, Selector, as_text, group_codes
+from phenoatlas.profiles.groups import distinct_in
 from phenoatlas.profiles.names import BATCH_FOLDER, PLATE, WELL, find, matching, require, short
 from phenoatlas.profiles.table import Note, Profiles
 
@@ -89,6 +90,8 @@ def assign_roles(
     assigned = replace(profiles, roles=roles)
     if not labels and need_label:
         return _label_by_well(assigned, asked=off(label))
+    if labels and not label and not known.label:
+        assigned = assigned.noting(*_better_links(assigned))
     return _check_labels(assigned) if labels else assigned
 
 
@@ -212,3 +215,19 @@ def _check_labels(profiles: Profiles) -> Profiles:
         return profiles
     reason = f"{len(blank):,} wells have no label and are not controls: they are kept, but not scored"
     return profiles.noting(Note("warning", reason, design.well_names(blank)))
+
+
+def _better_links(profiles: Profiles) -> list[Note]:
+    """Labs often give one compound different sample ids, which hides that they share it."""
+    design, metadata = profiles.design, profiles.metadata
+
+    def linked(column: str) -> float:
+        text = as_text(metadata[column])
+        codes = np.where(design.control | (text == ""), -1, pd.factorize(text)[0])
+        return float(np.mean(np.append(distinct_in(codes, design.batch), 0)[codes] > 1))
+
+    chosen, *others = dict.fromkeys([profiles.roles.label[0], *_existing(metadata, LABELS)])
+    specific = [c for c in others if 2 * metadata[c].nunique() >= metadata[chosen].nunique()]
+    better = [short(column) for column in specific if linked(column) > linked(chosen) + 0.25]
+    reason = "{0} links far more wells across batches than {1} does. To pool them as replicates, use --label {0}."
+    return [Note("warning", reason.format(column, short(chosen))) for column in better[:1]]

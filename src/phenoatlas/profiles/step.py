@@ -13,6 +13,12 @@ from phenoatlas.profiles.table import Profiles
 State = dict[str, np.ndarray]
 
 
+def numbers_in(known: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Where each name stands among those that a fit saw; -1 for a new one."""
+    numbers = {name: number for number, name in enumerate(known.tolist())}
+    return np.array([numbers.get(name, -1) for name in names.tolist()], int)
+
+
 @dataclass(kw_only=True)
 class Step(ABC):
     """A subclass's fields are its options. What it learns goes in `state`, as arrays of numbers or text."""

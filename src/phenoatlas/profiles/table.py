@@ -28,7 +28,8 @@ class Note:
         return f"{verb.capitalize()} {len(self.items):,} {things}: {self.reason}" if things else self.reason
 
     def __str__(self) -> str:
-        return f"{self.heading.rstrip('.')} ({listing(self.items, 3)})." if self.items else self.heading
+        items = [Path(item).name for item in self.items] if self.kind == "skipped files" else self.items
+        return self.heading.rstrip(".") + (f" ({listing(items, 2)})." if items else ".")
 
 
 @dataclass(frozen=True, eq=False)

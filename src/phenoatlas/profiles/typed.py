@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.api.types import is_hashable
 
-from phenoatlas.profiles.blocks import slices
+from phenoatlas.profiles.blocks import LARGEST_IN_MEMORY, parallel, slices
 from phenoatlas.profiles.columns import is_single_cell, sort_columns
 from phenoatlas.profiles.parts import Part, Piece, Stash
 from phenoatlas.profiles.table import Note
@@ -111,10 +111,22 @@ def read_parquet(path: Path, keep: tuple[str, ...], stash: Stash) -> Part:
     pieces, start = [], 0
     for group in range(footer.num_row_groups):
         height = footer.row_group(group).num_rows
-        for columns in slices(width, height, max(_READ_AT_ONCE // 2, min(height * width // 48, 1 << 25))):
-            pieces.append(Piece(slice(start, start + height), columns, partial(load, group, columns)))
+        runs = slices(width, height, max(_READ_AT_ONCE // 2, min(height * width // 48, 1 << 25)))
+        slabs = [Piece(slice(start, start + height), columns, partial(load, group, columns)) for columns in runs]
+        pieces += _by_rows(slabs, stash) if height * width * 4 > LARGEST_IN_MEMORY and not layout.cells else slabs
         start += height
     return layout.part(texts, rows, pieces)
+
+
+def _by_rows(slabs: list[Piece], stash: Stash) -> list[Piece]:
+    """Columns cut into tiles, in row order: a matrix on disk is then written once, not once for each slab."""
+
+    def tiles(slab: Piece) -> list[Piece]:
+        values, top = slab.load(), slab.rows.start
+        runs = slices(len(values), 1, _READ_AT_ONCE // 512)
+        return [Piece(slice(top + run.start, top + run.stop), slab.columns, stash.put(values[run])) for run in runs]
+
+    return [tile for band in zip(*parallel(tiles, slabs), strict=True) for tile in band]
 
 
 def _from_arrow(table: pa.Table, layout: _Schema, stash: Stash | None) -> Part:

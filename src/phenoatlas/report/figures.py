@@ -83,7 +83,7 @@ def plate(
         "marker": {"color": CONTROLS, "size": 4},
         "hoverinfo": "skip",
     }
-    bare = {"showgrid": False, "zeroline": False, "fixedrange": True, "constrain": "domain"}
+    bare = {"showgrid": False, "zeroline": False, "constrain": "domain"}
     layout = {
         "xaxis": bare
         | {
@@ -95,5 +95,6 @@ def plate(
         "yaxis": bare | {"range": [shape[0] - 0.5, -0.5], "scaleanchor": "x", "dtick": 1 + shape[0] // 17},
         "margin": {"l": 28, "r": 8, "t": 24, "b": 8},
         "height": 330,
+        "dragmode": False,
     }
     return {"data": [wells, dots], "layout": layout}

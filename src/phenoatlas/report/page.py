@@ -53,7 +53,8 @@ class Screen:
         text = f"{hits['active'].sum():,} of {len(hits):,} {what} differ from {against}."
         if roles.dose:
             series = hits.drop_duplicates([c for c in (*roles.within, *roles.label) if c != roles.dose])
-            text += f" Over all their doses, {series['lowest_active_dose'].count():,} of {len(series):,} compounds do."
+            active = series["lowest_active_dose"].count()
+            text += f" Taking their doses together, {active:,} of {len(series):,} compounds do."
         return text
 
     @cached_property

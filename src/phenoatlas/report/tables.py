@@ -23,7 +23,7 @@ COLUMNS = {
     "q_value": ("q", "Of the rows at least this strong, the share expected to be false."),
     "distinct": ("Distinct", "Also differs from the other perturbations on its plates."),
     "distance": ("Distance", "How far a well is from the controls, where a typical control well is at 1."),
-    "series_q_value": ("Series q", "The q-value of the compound over all its doses together."),
+    "series_q_value": ("Series q", "The q-value of the compound over its higher doses together."),
     "lowest_active_dose": ("Lowest active dose", ""),
     "relative_cell_count": ("Cells", "Cell count as a fraction of the controls'."),
     "toxic": ("Toxic", "Under half of the controls' cell count: the phenotype may be that of dying cells."),
