@@ -9,8 +9,6 @@ import phenoatlas
 from phenoatlas.cli import options as o
 from phenoatlas.cli.output import show_matches
 
-Count = Annotated[int, Option(metavar="N")]
-
 
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The atlas folder to make.")] = Path("phenoatlas-demo"),
@@ -34,12 +32,18 @@ def demo(
 def simulate(
     out: o.OutFile,
     truth: Annotated[Path | None, Option(metavar="FILE", help="Also write which compounds are active.")] = None,
-    labs: Count = 3,
-    batches_per_lab: Count = 2,
-    plates_per_batch: Count = 2,
-    compounds: Count = 704,
-    controls: Annotated[int, Option(metavar="N", help="On each 384-well plate.")] = 32,
-    features: Count = 200,
+    scenario: Annotated[
+        int | None, Option(metavar="N", help="Copy the design of JUMP scenario 1 to 5 of Arevalo et al.")
+    ] = None,
+    scale: Annotated[
+        float | None, Option(metavar="S", help="The scenario's size; 1 is full.  [default: 1; 0.1 for 3 and 5]")
+    ] = None,
+    labs: Annotated[int | None, Option(metavar="N", help="[default: 3]")] = None,
+    batches_per_lab: Annotated[int | None, Option(metavar="N", help="[default: 2]")] = None,
+    plates_per_batch: Annotated[int | None, Option(metavar="N", help="[default: 2]")] = None,
+    compounds: Annotated[int | None, Option(metavar="N", help="[default: 704]")] = None,
+    controls: Annotated[int | None, Option(metavar="N", help="On each 384-well plate.  [default: 32]")] = None,
+    features: Annotated[int | None, Option(metavar="N", help="[default: 200; 4,762 x S for a scenario]")] = None,
     active_share: Annotated[float, Option(metavar="SHARE", min=0, max=1, help="0 gives pure noise.")] = 0.3,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
@@ -50,8 +54,11 @@ def simulate(
 
     for path in filter(None, [out, truth]):
         check_output(path, overwrite=overwrite)
-    screen = phenoatlas.simulate(**options)
-    phenoatlas.write_profiles(screen.profiles, out, overwrite=overwrite)
+    if truth and truth.resolve() == out.resolve():
+        raise phenoatlas.InputError("--truth and --out name the same file.")
+    with phenoatlas.show_progress():
+        screen = phenoatlas.simulate(**options)
+        phenoatlas.write_profiles(screen.profiles, out, overwrite=overwrite)
     if truth:
         write_table(screen.truth, truth, overwrite=overwrite)
-    print(f"Wrote {len(screen.profiles):,} simulated wells to {out}")
+    print(f"Wrote {len(screen.profiles):,} simulated wells x {len(screen.profiles.features):,} features to {out}")
