@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from phenoatlas import __version__
 from phenoatlas.prepare.context import responses
 from phenoatlas.prepare.normalize import Normalize
 from phenoatlas.prepare.tails import Compress
@@ -19,6 +16,7 @@ from phenoatlas.profiles.names import matching, short
 from phenoatlas.profiles.roles import describe_roles
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.report import figures, tables
+from phenoatlas.report.html import render_page
 from phenoatlas.report.maps import draw_map, sample_wells
 from phenoatlas.report.plates import plate_views
 from phenoatlas.search.lookup import label_names
@@ -82,10 +80,9 @@ def render(screen: Screen) -> str:
         "maps": maps,
         **plate_views(raw, corrected, screen.tables["plates"], screen.well_names),
     }
-    environment = Environment(
-        loader=PackageLoader("phenoatlas.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template("report.html").render(
+    return render_page(
+        "report.html",
+        data,
         screen=screen,
         hits=screen.tables["hits"],
         plates=screen.tables["plates"],
@@ -93,9 +90,6 @@ def render(screen: Screen) -> str:
         batches=len(corrected.design.batch_names),
         mixing=mixing,
         notes=corrected.notes,
-        data=data,
-        version=__version__,
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
     )
 
 
