@@ -119,7 +119,7 @@ def simulate(**design: Any) -> SimulatedScreen:
     kind, other = (StandIn, Simulation) if "scenario" in design else (Simulation, StandIn)
     known = [field.name for field in fields(kind)]
     for name in design:
-        if name not in known and hasattr(other, name):
+        if name not in known and name in (field.name for field in fields(other)):
             why = "a scenario fixes the design" if kind is StandIn else "it needs a scenario"
             raise InputError(f"The option {name} does not apply: {why}.")
         check_choice("option", name, known)
