@@ -70,7 +70,7 @@ class OnComponents(Step):
         return [KeepComponents(components=self.components), Step.by_name[self.method](**self.settings)]
 
     def _fit_both(self, profiles: Profiles) -> tuple[State, Profiles]:
-        state = {}
+        state: State = {}
         for number, step in enumerate(self._steps()):
             profiles = step.fit_transform(profiles)
             state |= {f"{number}/{key}": value for key, value in step.state.items()}

@@ -88,7 +88,7 @@ def mutual_neighbours(wells: np.ndarray, reference: np.ndarray, k: int) -> Pairs
     """Never none: the closest pair of all is mutual, and is added where ties or rounding hide it."""
     forward = neighbours(wells, reference, k)
     pairs = mutual(forward.rows, neighbours(reference, wells, k).rows)
-    closest = forward.distances[:, 0].argmin(keepdims=True)
+    closest = forward.distances[:, 0].argmin(0, keepdims=True)
     return pairs if len(pairs.own) else Pairs(closest, forward.rows[closest, 0])
 
 

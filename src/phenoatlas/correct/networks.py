@@ -72,7 +72,7 @@ class Encoding(Correction):
 
 def stored(layers: Sequence[Layer]) -> State:
     """Each linear layer's weights and bias, as `Encoding` reads them."""
-    state = {}
+    state: State = {}
     for number, (weights, bias) in enumerate(layers):
         state |= {f"weights{number}": weights.detach().numpy().T.copy(), f"bias{number}": bias.detach().numpy().copy()}
     return state

@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 
 from phenoatlas.correct.checks import check_positive
 from phenoatlas.correct.mutual import Gaussian, Matching, Pairs, differences, mutual
-from phenoatlas.errors import InputError
+from phenoatlas.errors import InputError, check_choice
 from phenoatlas.profiles.blocks import members
 from phenoatlas.profiles.groups import unit
 from phenoatlas.progress import track
@@ -32,19 +33,20 @@ class Scanorama(Matching):
         The kernel is exp(-sigma / 2 * squared distance), so larger follows more local effects.
     alpha
         Two batches are merged if more than this share of either one's wells have a match in the other.
-    unit_kernel
-        Take the kernel's distances between wells scaled to length 1, the scale that `sigma` is meant for.
-        `False` takes them as they are, as Arevalo et al. did; then hardly any well moves unless it has a match.
+    flavour
+        "scaled" takes the kernel's distances between wells of length 1, the scale that `sigma` is meant for.
+        "paper" takes them as they are, as Arevalo et al. did; then hardly any well moves unless it has a match.
     """
 
     name = "scanorama"
     sigma: float = 15.0
     alpha: float = 0.1
-    unit_kernel: bool = True
+    flavour: Literal["scaled", "paper"] = "scaled"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive(self, "sigma")
+        check_choice("flavour", self.flavour, ("scaled", "paper"))
         if not (isinstance(self.alpha, Real) and 0 <= self.alpha < 1):
             raise InputError(f"alpha of scanorama must be at least 0 and under 1, not {self.alpha!r}.")
 
@@ -66,7 +68,9 @@ class Scanorama(Matching):
             partners = panoramas[j] if len(panoramas[i]) == 1 else [j]
             pairs = Pairs(*np.hstack([matches[i, partner] for partner in partners if (i, partner) in matches]))
             joining = panoramas[i] is not panoramas[j]
-            self._move(wells, [batches[number] for number in (panoramas[i] if joining else [i])], pairs)
+            # Within one panorama the reference moves every batch, the target too, so the gap cannot close.
+            moving = panoramas[i] if joining or self.flavour == "paper" else [i]
+            self._move(wells, [batches[number] for number in moving], pairs)
             if joining:
                 joined = panoramas[i] + panoramas[j]
                 panoramas = [joined if number in joined else each for number, each in enumerate(panoramas)]
@@ -74,7 +78,7 @@ class Scanorama(Matching):
 
     def _move(self, wells: np.ndarray, moving: list[slice], pairs: Pairs) -> None:
         matched = differences(wells, wells, pairs)
-        scaled, least_total = (unit, 0.0) if self.unit_kernel else (np.asarray, NEGLIGIBLE)
+        scaled, least_total = (unit, 0.0) if self.flavour == "scaled" else (np.asarray, NEGLIGIBLE)
         kernel = Gaussian(scaled(wells[matched.rows]), self.sigma / 2, matched.weights)
         for batch in moving:
             wells[batch] += kernel.average(scaled(wells[batch]), matched.steps, least_total)
