@@ -106,8 +106,8 @@ class Replicates:
         wells = np.bincount(self.label[scored], minlength=count)
         return np.bincount(self.label[scored], values[scored], count) / np.where(wells, wells, np.nan)
 
-    def chance(self) -> tuple[float, float]:
-        """The cross-batch mAP that random rankings give on average, and one that they pass once in a thousand."""
+    def chance(self) -> float:
+        """The cross-batch mAP that random rankings pass once in a thousand times, or less often."""
         precision, positives, negatives = self.search
         total = (positives + negatives).clip(2)
         sums = harmonic(int(total.max()))[total]
@@ -119,8 +119,7 @@ class Replicates:
         )
         null = random_precision(*typical, self.seed)  # type: ignore[call-arg]
         means = np.random.default_rng(self.seed).choice(null - null.mean(), (len(null), min(labels, 200))).mean(1)
-        centre = float(np.nanmean(expected))
-        return centre, centre + float(np.quantile(means, 0.999)) * min(1, 200 / labels) ** 0.5
+        return float(np.nanmean(expected) + np.quantile(means, 0.999) * min(1, 200 / labels) ** 0.5)
 
 
 def fisher(found: Retrieval, label: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -5,19 +5,20 @@ from html import escape
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from phenoatlas.profiles.wells import ROW_NAMES
 
 Figure = dict[str, Any]
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7b3294", "#8c6d31", "#b2182b", "#8fb300")
-BACKGROUND, CONTROLS = "#cfd4da", "#343a40"
+BACKGROUND, LINES, CONTROLS = "#cfd4da", "#8a949e", "#343a40"
 SCALES = {
     "size": [[0, "#f7fbff"], [0.35, "#9ecae1"], [0.7, "#3182bd"], [1, "#08306b"]],
     "signed": [[0, "#b35806"], [0.5, "#f7f7f7"], [1, "#542788"]],
 }
 
 
-def _numbers(values: np.ndarray) -> list[Any]:
+def numbers(values: np.ndarray) -> list[Any]:
     return np.where(np.isfinite(values), np.round(values.astype(float), 3), None).tolist()  # type: ignore[call-overload]
 
 
@@ -33,8 +34,8 @@ def scatter(points: np.ndarray, groups: np.ndarray, colours: dict[str, str], hov
             "type": "scatter",
             "mode": "markers",
             "name": _text(name if len(name) <= 28 else name[:27] + "…"),
-            "x": _numbers(points[rows, 0]),
-            "y": _numbers(points[rows, 1]),
+            "x": numbers(points[rows, 0]),
+            "y": numbers(points[rows, 1]),
             "text": [_text(hover[row]) for row in rows.tolist()],
             "hoverinfo": "text",
             "marker": {"color": colour, "size": 5 if len(points) > 200 else 10, "opacity": 0.85},
@@ -64,7 +65,7 @@ def plate(
         "type": "heatmap",
         "x0": low[1] + 1,
         "y": ROW_NAMES[low[0] : low[0] + shape[0]],
-        "z": _numbers(heat),
+        "z": numbers(heat),
         "text": text.tolist(),
         "hovertemplate": "%{y}%{x}: %{z}<br>%{text}<extra></extra>",
         "hoverongaps": False,
@@ -98,3 +99,53 @@ def plate(
         "dragmode": False,
     }
     return {"data": [wells, dots], "layout": layout}
+
+
+def _bars(scores: pd.DataFrame, colour: str) -> dict[str, Any]:
+    above, below = (numbers((scores[end] - scores["value"]).abs().to_numpy()) for end in ("high", "low"))
+    return {"array": above, "arrayminus": below, "color": colour, "thickness": 1.2, "width": 0}
+
+
+def intervals(scores: pd.DataFrame, colours: dict[str, str], title: str) -> Figure:
+    """A dot at each row's `value` on a line from its `low` to its `high`, from the top down."""
+    names = [_text(name) for name in scores.index]
+    dots = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": numbers(scores["value"].to_numpy()),
+        "y": names,
+        "error_x": _bars(scores, LINES),
+        "marker": {"color": [colours[name] for name in scores.index], "size": 10},
+        "hovertemplate": "%{y}: %{x}<extra></extra>",
+    }
+    layout = {
+        "xaxis": {"title": {"text": _text(title)}, "rangemode": "tozero"},
+        "yaxis": {"type": "category", "range": [len(names) - 0.5, -0.5], "automargin": True, "ticksuffix": " "},
+        "margin": {"l": 8, "r": 12, "t": 8, "b": 44},
+        "height": 90 + 24 * len(names),
+        "dragmode": False,
+    }
+    return {"data": [dots], "layout": layout}
+
+
+def plane(axes: dict[str, pd.DataFrame], colours: dict[str, str]) -> Figure:
+    """A named cross for each row of two tables of `value`, `low` and `high`. The page keeps the names apart."""
+    (x_title, x), (y_title, y) = axes.items()
+    crosses = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": numbers(x["value"].to_numpy()),
+        "y": numbers(y["value"].to_numpy()),
+        "text": [_text(name) for name in x.index],
+        "error_x": _bars(x, BACKGROUND),
+        "error_y": _bars(y, BACKGROUND),
+        "marker": {"color": [colours[name] for name in x.index], "size": 10},
+        "hovertemplate": "%{text}: %{x}, %{y}<extra></extra>",
+    }
+    layout = {
+        "xaxis": {"title": {"text": x_title}, "showgrid": False, "showline": True},
+        "yaxis": {"title": {"text": y_title}, "showgrid": False, "showline": True},
+        "margin": {"l": 52, "r": 12, "t": 8, "b": 44},
+        "height": 480,
+    }
+    return {"data": [crosses], "layout": layout}

@@ -36,6 +36,9 @@ COLUMNS = {
     "noise": ("Noise", "Scatter among the plate's controls, where a typical plate is 1."),
     "z_prime": ("Z\u2032", "Separation of the best positive control from the negative ones: over 0.5 is excellent."),
     "reason": ("Failed because", ""),
+    "tuning_map": ("Tuning mAP", "Cross-batch mAP of the compounds that made the choice."),
+    "held_out_map": ("Held-out mAP", "The same for the other compounds, which had no say in it."),
+    "chosen": ("Chosen", ""),
 }
 
 
