@@ -6,7 +6,7 @@ from phenoatlas.atlas.recipe import Recipe, Stage
 from phenoatlas.correct.plates import LEAST_SHARED, AlignPlates
 from phenoatlas.correct.position import PositionEffects
 from phenoatlas.correct.registry import METHODS
-from phenoatlas.correct.whitening import Whitening
+from phenoatlas.correct.signal.step import SignalFilter
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.prepare.context import RestoreContext
 from phenoatlas.prepare.normalize import Normalize
@@ -16,12 +16,10 @@ from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design, co
 from phenoatlas.profiles.groups import distinct_in
 from phenoatlas.profiles.table import Note, Profiles
 
-# Fewer wells than these give correlations, or a batch's own spread, too noisy to act on.
+# Fewer wells than these give correlations too noisy to act on.
 WELLS_FOR_CORRELATION = 30
-CONTROLS_FOR_A_SCALE = 16
 # With fewer perturbations, the screen's main directions are its biology.
-LABELS_FOR_WHITENING = 50
-MOST_BATCHES = 64
+LABELS_FOR_FILTER = 24
 
 
 def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Recipe:
@@ -33,9 +31,10 @@ def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Re
     design, notes = profiles.design, []
     stages = _preparation(design)
     if method == "auto":
-        stages += _auto(design)
+        stages += _auto(design, seed)
     elif method != "none":
         chosen = METHODS[method]
+        chosen.check_installed()
         if chosen.needs == "controls" and not design.control.any():
             raise InputError(f"The {method} method needs negative controls. Name them with --control COLUMN=VALUE.")
         if chosen.needs == "batches" and not design.batch.any():
@@ -44,7 +43,8 @@ def plan(profiles: Profiles, method: str | Recipe = "auto", seed: int = 0) -> Re
             risk = f"The batches hold different treatments, which {method} may erase as batch effects; auto does not."
             notes.append(Note("warning", risk))
         stages.append(Stage(chosen.make(seed), chosen.summary))
-    if design.context.any():
+    # A latent space has no features whose baselines could be put back.
+    if design.context.any() and (method not in METHODS or METHODS[method].keeps_features):
         stages.append(
             Stage(RestoreContext(), "The contexts' untreated cells differ; that is biology, so it is put back.")
         )
@@ -60,17 +60,12 @@ def share_treatments(design: Design) -> bool:
 
 def _preparation(design: Design) -> list[Stage]:
     controls = design.control.sum()
-    per_batch = np.bincount(combine(design.context, design.batch), design.control)
-    by_batch = len(per_batch) > 1 and per_batch.min() >= CONTROLS_FOR_A_SCALE
     centre = "its negative controls" if controls >= FEWEST_CONTROLS else "its typical well, there being no controls"
-    pooled = (
-        "each batch's controls" if by_batch else "the whole screen, which is steadier than a few wells of one plate"
-    )
     stages = [
         Stage(DropMissing(), "A feature that many wells lack cannot be compared."),
         Stage(
-            Normalize(scale_by="batch" if by_batch else "screen"),
-            f"Each plate is measured from {centre}. The unit is the spread across {pooled}.",
+            Normalize(scale_by="batch"),
+            f"Each plate is measured from {centre}. The unit is the spread across plates, which is steadier than one plate's.",
         ),
         Stage(Compress(), "Extreme values are shrunk, so that no single feature can swamp the rest."),
         Stage(DropLowVariance(), "A feature that never changes tells nothing."),
@@ -82,18 +77,18 @@ def _preparation(design: Design) -> list[Stage]:
     return stages
 
 
-def _auto(design: Design) -> list[Stage]:
+def _auto(design: Design, seed: int) -> list[Stage]:
     why = "Edges, rows and columns change cells too; this removes what the layout can tell from treatment."
     stages = [Stage(PositionEffects(), why)]
     if not design.roles.label:
         return stages
     if design.plate.any() and distinct_in(design.plate, design.label).max() >= VARIED_PLATE:
-        why = "Plates that hold the same perturbations are given the same average. No other plate is moved."
+        why = "Plates that hold the same perturbations are given the same average and spread. No other plate is moved."
         stages.append(Stage(AlignPlates(), why))
-    if distinct_in(design.context, design.label).min() >= LABELS_FOR_WHITENING:
-        labels = distinct_in(combine(design.context, design.batch), design.label)
-        by_batch = 1 < len(labels) <= MOST_BATCHES and labels.min() >= LABELS_FOR_WHITENING and share_treatments(design)
-        why = "A few broad trends, such as cell density and staining, dominate a large screen; they are turned down"
-        why += " in each batch, since the batches share their treatments." if by_batch else " alike in every batch."
-        stages.append(Stage(Whitening(by_batch=bool(by_batch)), why))
+    if distinct_in(design.context, design.label).min() >= LABELS_FOR_FILTER:
+        why = (
+            "Plates that share perturbations are mapped onto their consensus, and what replicates disagree on is "
+            "turned down. Each perturbation is corrected by a fit that did not know its replicates."
+        )
+        stages.append(Stage(SignalFilter(seed=seed), why))
     return stages

@@ -13,7 +13,7 @@ from phenoatlas.profiles.table import Note, Profiles
 # A median over fewer perturbations than these would carry their phenotypes.
 LABELS_IN_A_LINE, LABELS_AT_A_POSITION = 6, 20
 MOST_WELLS_AT_A_POSITION = 96
-LEAST_GAIN = 0.03
+LEAST_GAIN = 0.08
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.profiles.blocks import parallel, project
+from phenoatlas.profiles.design import position_folds
 from phenoatlas.profiles.groups import moments
 from phenoatlas.profiles.step import Correction, State
 from phenoatlas.profiles.table import Profiles
@@ -54,7 +55,9 @@ class Sphering(Correction):
         values, vectors = _spectrum(products, controls, complete=self.method.startswith("PCA"))
         if self.epsilon is None:
             standard = ((profiles.matrix[rows] - centre.astype(np.float32)) / np.float32(scale)).astype(np.float32)
-            ridge, shrinkage, held_out = _cross_fit(standard, products, _folds(profiles.design.position[rows]))
+            ridge, shrinkage, held_out = _cross_fit(
+                standard, products, position_folds(profiles.design.position[rows], FOLDS)
+            )
             gains = (shrinkage * ridge + (1 - shrinkage) * np.append(values, 0) / (len(rows) - 1)) ** -0.5
         else:
             # Directions that the controls do not span are scaled like the weakest that they do.
@@ -95,14 +98,6 @@ def _rescale(rows: np.ndarray, vectors: np.ndarray, gains: np.ndarray, projected
     """Stretch the rows along each vector by its gain; the last gain is for all other directions."""
     rest = gains[-1] if vectors.shape[1] < len(vectors) else 0
     return (projected * (gains[:-1] - rest)) @ vectors.T + rest * rows
-
-
-def _folds(position: np.ndarray) -> np.ndarray:
-    """A position's wells are held out together: a treated well's position is one that the fit has never seen."""
-    units = np.unique(position, return_inverse=True)[1]
-    if np.bincount(units).max() > len(units) / FOLDS:
-        units = np.arange(len(position))
-    return np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
 
 
 def _cross_fit(controls: np.ndarray, products: np.ndarray, fold: np.ndarray) -> tuple[float, float, np.ndarray]:

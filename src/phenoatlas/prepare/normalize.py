@@ -7,7 +7,7 @@ import numpy as np
 
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.profiles.blocks import fill, members, parallel
-from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design, combine
+from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design, combine, group_codes
 from phenoatlas.profiles.groups import MAD_TO_SD, distinct_in, first_rows, mean, median, reduce_groups, spread_out
 from phenoatlas.profiles.step import State, Step, numbers_in
 from phenoatlas.profiles.table import Note, Profiles
@@ -15,6 +15,8 @@ from phenoatlas.profiles.table import Note, Profiles
 # A spread this far below the feature's usual one is an accident of the wells it was measured in.
 LEAST_SHARE_OF_USUAL = 0.02
 MOST_POOLED_WELLS = 4096
+# With this many controls, a batch's own spread counts as much as the screen's.
+CONTROLS_FOR_HALF_A_SAY = 200
 
 
 @dataclass(kw_only=True)
@@ -29,7 +31,8 @@ class Normalize(Step):
         The wells that give centre and spread. A plate short of controls is centred on all its wells if they are
         varied or the same as on other plates, and otherwise on the controls of its batch.
     scale_by
-        Pooling the spread over a batch or the screen steadies it when a plate has few controls.
+        Pooling the spread steadies it when a plate has few controls. A batch borrows from the screen's spread in
+        turn, unless it has hundreds of controls or is plainly in other units.
     epsilon
         Added to every spread. At 0, a spread of nearly nothing is replaced by the feature's usual one.
     """
@@ -47,7 +50,7 @@ class Normalize(Step):
         if self.epsilon < 0:
             raise InputError("epsilon cannot be negative.")
 
-    def _fit(self, profiles: Profiles) -> State:
+    def _fit(self, profiles: Profiles, screen: np.ndarray | None = None) -> State:
         design, matrix = profiles.design, profiles.matrix
         groups, source = self._centre_wells(design)
         centres = reduce_groups(matrix, groups, median if self.method == "mad" else mean)[source]
@@ -67,8 +70,12 @@ class Normalize(Step):
         typical = mean(np.abs(matrix[everything] - centres[design.block[everything]]))
         usual = np.where(usual > 1e-6 * typical, usual, np.where(typical > 0, typical, 1)).astype(np.float32)
 
-        pool = {"plate": design.block, "batch": combine(design.context, design.batch), "screen": design.context}
-        pools = pool[self.scale_by]
+        roles = profiles.roles
+        columns = [
+            *roles.within,
+            *{"plate": roles.plate, "batch": filter(None, [roles.batch]), "screen": ()}[self.scale_by],
+        ]
+        pools = group_codes(profiles.metadata, columns)
         pooled = [order[rows] for rows in members(np.where(chosen, pools, -1)[order], pools.max() + 1)]
         scales = np.array(
             parallel(
@@ -81,8 +88,10 @@ class Normalize(Step):
             scales = np.where(np.isnan(scales), usual, scales) + np.float32(self.epsilon)
         else:
             scales = np.where(scales > LEAST_SHARE_OF_USUAL * usual, scales, usual)
-        first = first_rows(design.block)
-        return {"plates": design.block_names, "centres": centres, "scales": scales, "pools": pools[first]}
+        if self.scale_by == "batch":
+            scales = _borrow(scales, usual if screen is None else screen, np.array(list(map(len, pooled))))
+        state = {"centres": centres, "scales": scales, "usual": usual, "pools": pools[first_rows(design.block)]}
+        return state | {"plates": design.block_names, "pool_names": design.names(columns, pools)}
 
     def _centre_wells(self, design: Design) -> tuple[list[np.ndarray], np.ndarray]:
         """Groups of wells to take centres from, and the group that serves each plate."""
@@ -107,9 +116,10 @@ class Normalize(Step):
         plate = numbers_in(state["plates"], design.block_names)
         centres, scales = state["centres"][plate], state["scales"][state["pools"][plate]]
         if (new := plate < 0).any():
-            own = self._fit(profiles)
+            own = self._fit(profiles, state["usual"])
+            pool = numbers_in(state["pool_names"], own["pool_names"])
             centres[new] = own["centres"][new]
-            scales[new] = median(state["scales"]) if self.scale_by == "screen" else own["scales"][own["pools"][new]]
+            scales[new] = np.where(pool[:, None] < 0, own["scales"], state["scales"][pool])[own["pools"][new]]
 
         def block(part: slice) -> np.ndarray:
             plates = design.block[part]
@@ -120,6 +130,13 @@ class Normalize(Step):
 
         result = profiles.with_matrix(fill(profiles.matrix.shape, block, 1 << 17))
         return result.noting(*_centring_notes(design)) if self.reference == "controls" else result
+
+
+def _borrow(scales: np.ndarray, screen: np.ndarray, controls: np.ndarray) -> np.ndarray:
+    """Noisier controls seldom mean larger phenotypes, so an ordinary difference in spread is mostly ignored."""
+    ratios = np.log(scales / screen)
+    odds = controls / CONTROLS_FOR_HALF_A_SAY + np.mean(ratios**2, axis=1) ** 2
+    return (screen * np.exp(ratios * (odds / (1 + odds))[:, None])).astype(np.float32)
 
 
 def centring(design: Design) -> np.ndarray:

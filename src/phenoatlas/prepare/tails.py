@@ -9,7 +9,7 @@ from phenoatlas.profiles.blocks import allocate, fill, parallel, slices
 from phenoatlas.profiles.step import State, Step
 from phenoatlas.profiles.table import Note, Profiles
 
-KNEE, LIMIT = 2.0, 100.0
+KNEE, LIMIT = 6.0, 30.0
 
 
 def compress(values: np.ndarray, knee: float = KNEE, limit: float = LIMIT) -> np.ndarray:

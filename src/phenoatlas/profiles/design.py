@@ -73,6 +73,14 @@ def combine(*codes: np.ndarray) -> np.ndarray:
     return np.where(valid, joint, -1)
 
 
+def position_folds(position: np.ndarray, folds: int) -> np.ndarray:
+    """Controls of one position are held out together, as a treated well's position is one that a fit never saw."""
+    units = np.unique(position, return_inverse=True)[1]
+    if np.bincount(units).max(initial=0) > len(units) / 4:
+        units = np.arange(len(position))
+    return np.random.default_rng(0).permutation(units.max(initial=-1) + 1)[units] % folds
+
+
 class Design:
     """A code from 0 for each well's context, batch, plate, label and position; -1 means none."""
 
@@ -136,6 +144,10 @@ class Design:
         naming = [column for column in self.roles.label if column != self.roles.dose] or self.roles.label
         named = np.logical_or.reduce([as_text(self.metadata[column]) != "" for column in naming])
         return combine(self.context, np.where(named & ~self.control, group_codes(self.metadata, self.roles.label), -1))
+
+    @cached_property
+    def label_names(self) -> np.ndarray:
+        return self.names([*self.roles.within, *self.roles.label], self.label)
 
     @cached_property
     def grid(self) -> np.ndarray:

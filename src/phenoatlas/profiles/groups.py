@@ -44,6 +44,15 @@ def reduce_groups(
     return result
 
 
+def group_means(matrix: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The mean row of each code from 0; zeros for a code that no row has."""
+    from scipy.sparse import csr_array
+
+    rows = np.flatnonzero(codes >= 0)
+    sizes = np.bincount(codes[rows]).astype(np.float32)
+    return csr_array((1 / sizes[codes[rows]], (codes[rows], rows)), (len(sizes), len(matrix))) @ matrix
+
+
 def stacks(groups: Sequence[np.ndarray], width: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Groups of equal size in cache-sized lots: the groups' numbers, and their rows as (groups, wells)."""
     sizes = np.fromiter(map(len, groups), int, len(groups))

@@ -1,0 +1,1 @@
+"""The default correction, which learns from replicates."""

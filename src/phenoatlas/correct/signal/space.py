@@ -1,0 +1,37 @@
+"""The screen's leading directions, whitened without looking at any label."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phenoatlas.profiles.groups import lengths, unit
+
+MOST_DIRECTIONS = 384
+
+
+class Space(NamedTuple):
+    """Directions as rows, and the gain that whitens each if all other directions keep a gain of 1."""
+
+    basis: np.ndarray
+    gains: np.ndarray
+
+    def split(self, wells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whitened wells of length 1, as their leading coordinates and what lies outside those."""
+        points = wells @ self.basis.T
+        rest = wells - points @ self.basis
+        points *= self.gains
+        length = np.hypot(lengths(points), lengths(rest)).clip(1e-12)[:, None]
+        return points / length, np.divide(rest, length, out=rest)
+
+
+def leading_space(wells: np.ndarray) -> Space:
+    """Wells count alike whatever their length, so that strong ones do not rule the fit."""
+    directions, (count, width) = unit(wells), wells.shape
+    values, vectors = np.linalg.eigh(directions @ directions.T if count < width else directions.T @ directions)
+    values, vectors = values[::-1].clip(0), vectors[:, ::-1].T
+    # With few wells for their width every well is a direction of its own, and whitening would make all unlike.
+    floor = (values.sum() or 1) * (1 / width + 4 / count)
+    kept = min(MOST_DIRECTIONS, width if count >= width else max(1, int(np.sum(values > 1e-5 * values[0]))))
+    gains = (1 + np.append(values, 0)[: kept + 1] / floor) ** -0.5
+    basis = unit(vectors[:kept] @ directions) if count < width else np.ascontiguousarray(vectors[:kept])
+    return Space(basis, (gains[:-1] / gains[-1]).astype(np.float32))
