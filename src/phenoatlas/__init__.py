@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from phenoatlas.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from phenoatlas.atlas.add import add_plates as add_plates
     from phenoatlas.atlas.atlas import Atlas as Atlas
     from phenoatlas.atlas.build import build_atlas as build_atlas
     from phenoatlas.atlas.jobs import correct_profiles as correct_profiles
     from phenoatlas.atlas.jobs import find_hits as find_hits
     from phenoatlas.atlas.jobs import load as load
     from phenoatlas.atlas.recipe import Recipe as Recipe
+    from phenoatlas.compare.run import compare_methods as compare_methods
+    from phenoatlas.datasets.fetch import fetch_plates as fetch_plates
     from phenoatlas.datasets.simulate import simulate as simulate
     from phenoatlas.metrics.pairs import Pairs as Pairs
     from phenoatlas.metrics.pairs import average_precision as average_precision
@@ -29,10 +32,13 @@ _MODULES = {
     "Pairs": "metrics.pairs",
     "Profiles": "profiles.table",
     "Recipe": "atlas.recipe",
+    "add_plates": "atlas.add",
     "average_precision": "metrics.pairs",
     "build_atlas": "atlas.build",
+    "compare_methods": "compare.run",
     "consensus": "prepare.consensus",
     "correct_profiles": "atlas.jobs",
+    "fetch_plates": "datasets.fetch",
     "find_hits": "atlas.jobs",
     "load": "atlas.jobs",
     "mean_average_precision": "metrics.pairs",

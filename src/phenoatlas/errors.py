@@ -1,6 +1,7 @@
 """The one error a user's mistake raises."""
 
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -16,3 +17,9 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"Unknown {option} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def check_installed(feature: str, extra: str, modules: Iterable[str]) -> None:
+    """Look for the modules without importing them."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(f'{feature} needs {" and ".join(missing)}. In the clone, run: pip install ".[{extra}]"')

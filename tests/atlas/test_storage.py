@@ -63,7 +63,7 @@ def test_ctrl_c_leaves_the_atlas_whole(folder):
     before = contents(folder)
     words = [sys.executable, "-m", "phenoatlas", *rebuild(folder)]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not list(folder.glob(".atlas.*/new")):
+        while process.poll() is None and not (folder / "atlas/.draft").exists():
             time.sleep(0.005)
         process.send_signal(signal.SIGINT)
         message = process.stderr.read()
@@ -77,7 +77,7 @@ def test_a_damaged_atlas_says_so(folder, part):
     file = folder / "atlas" / part
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(InputError, match="is damaged"):
-        Atlas(folder / "atlas").query("compound_0001")
+        Atlas(folder / "atlas").query(like="compound_0001")
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):

@@ -2,22 +2,24 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from phenoatlas.atlas.storage import INDEX, REPORT, STATE, damaged, read_manifest, stored_roles
-from phenoatlas.errors import InputError
-from phenoatlas.profiles.design import as_text, group_codes
-from phenoatlas.profiles.names import short
+from phenoatlas.atlas.storage import INDEX, PROFILES, REPORT, STATE, damaged, read_manifest, stored_roles
+from phenoatlas.errors import InputError, listing
+from phenoatlas.search.index import Index
 from phenoatlas.search.lookup import look_up
-from phenoatlas.search.vectors import nearest
+from phenoatlas.search.matches import find_matches
 
 if TYPE_CHECKING:
+    from phenoatlas.atlas.jobs import ScreenOptions
+    from phenoatlas.atlas.mapping import Mapped
     from phenoatlas.atlas.recipe import Recipe
     from phenoatlas.profiles.table import Profiles
 
@@ -35,12 +37,23 @@ class Atlas:
     def __repr__(self) -> str:
         return f"Atlas({str(self.path)!r})"
 
-    def _table(self, name: str) -> pd.DataFrame:
-        with damaged(self.path, f"{name}.parquet"):
-            return pd.read_parquet(self.path / f"{name}.parquet")
+    @contextmanager
+    def reading(self, part: str) -> Iterator[Path]:
+        """A file or folder of the atlas as it was when opened; parts of two versions are never mixed."""
+        try:
+            with damaged(self.path, part):
+                yield self.path / part
+        finally:
+            if read_manifest(self.path)["revision"] != self.manifest["revision"]:
+                raise InputError(f"The atlas {self.path} has changed since it was opened. Open it again.")
 
-    def _optional(self, name: str) -> pd.DataFrame | None:
-        return self._table(name) if name in self.manifest["tables"] else None
+    def table(self, name: str) -> pd.DataFrame:
+        with self.reading(f"{name}.parquet") as file:
+            return pd.read_parquet(file)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        with self.reading(f"{INDEX}/{name}.npz") as file, np.load(file) as arrays:
+            return dict(arrays)
 
     @property
     def report(self) -> Path:
@@ -48,62 +61,78 @@ class Atlas:
 
     @cached_property
     def hits(self) -> pd.DataFrame:
-        return self._table("hits")
+        return self.table("hits")
 
     @cached_property
     def plates(self) -> pd.DataFrame:
         """Quality control, a row a plate."""
-        return self._table("plates")
+        return self.table("plates")
 
     @cached_property
     def consistency(self) -> pd.DataFrame | None:
         """A row for each mechanism or target, if the screen is annotated."""
-        return self._optional("consistency")
+        return self.table("consistency") if "consistency" in self.manifest["tables"] else None
 
     @cached_property
     def rollup(self) -> pd.DataFrame | None:
         """A row for each gene, if the perturbations are guides."""
-        return self._optional("rollup")
+        return self.table("rollup") if "rollup" in self.manifest["tables"] else None
 
     @cached_property
     def profiles(self) -> "Profiles":
         """The corrected wells."""
-        from phenoatlas.atlas.jobs import load
+        from phenoatlas.atlas.parts import read_parts
 
-        return load(self.path)
+        with self.reading(PROFILES) as folder:
+            return read_parts([folder / part for part in self.manifest["parts"]], self.roles)
 
     @cached_property
     def recipe(self) -> "Recipe":
         """The fitted steps."""
         from phenoatlas.atlas.plan import Recipe  # Importing the planner registers every step.
 
-        with damaged(self.path, STATE):
-            return Recipe.restore(self.manifest["recipe"], self.path / STATE)
+        with self.reading(STATE) as folder:
+            return Recipe.restore(self.manifest["recipe"], folder)
 
     @cached_property
-    def _index(self) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
-        with damaged(self.path, INDEX):
-            vectors = np.load(self.path / INDEX / "vectors.npy", mmap_mode="r")
-        return vectors, self._table(f"{INDEX}/perturbations"), self._table(f"{INDEX}/names")
+    def index(self) -> Index:
+        with self.reading(INDEX) as folder:
+            return Index.open(folder, self.roles)
 
-    def query(self, like: str | Sequence[str], *, top: int = 10) -> pd.DataFrame:
-        """The perturbations most like those with this name, id or annotation, each within its own context."""
+    @cached_property
+    def _names(self) -> pd.DataFrame:
+        return self.table(f"{INDEX}/names")
+
+    def map(self, source: Any, **options: Unpack["ScreenOptions"]) -> "Mapped":
+        """Bring new wells into the atlas's space, changing nothing; or refuse them if they cannot be aligned."""
+        from phenoatlas.atlas.mapping import map_in, read_new
+
+        return map_in(self, read_new(self, source, **options))
+
+    def query(
+        self,
+        source: Any = None,
+        *,
+        like: str | Sequence[str] = (),
+        top: int = 10,
+        max_tanimoto: float | None = None,
+        **options: Unpack["ScreenOptions"],
+    ) -> pd.DataFrame:
+        """The perturbations most like those of new wells, or like those with a name, id or annotation.
+
+        Parameters
+        ----------
+        max_tanimoto
+            Keep only matches whose structure is at most this similar to the query's; 0.4 asks for a new scaffold.
+        """
         names = [like] if isinstance(like, str) else list(like)
-        if top < 1 or not names:
-            raise InputError("A query needs a name (--like), and --top of 1 or more.")
-        vectors, perturbations, lookup = self._index
-        context = group_codes(perturbations, self.roles.within)
-        tables = []
-        for row in dict.fromkeys(row for name in names for row in look_up(lookup, name)):
-            own = perturbations.iloc[[row]]
-            where = ", ".join(f"{short(column)} {as_text(own[column])[0]}" for column in self.roles.within)
-            query = own["match"].item() + (f" ({where})" if where else "")
-            if not own["active"].item():
-                log.info("%s was not called active, so its matches may be chance.", query)
-            allowed = (context == context[row]) & (np.arange(len(context)) != row)
-            rows, similarity = nearest(vectors, vectors[row], allowed, top)
-            table = perturbations.iloc[rows].assign(
-                query=query, rank=np.arange(1, len(rows) + 1), similarity=similarity
-            )
-            tables.append(table[["query", "rank", "match", "similarity", *perturbations.columns[1:]]])
-        return pd.concat(tables, ignore_index=True)
+        if (source is None) == (not names):
+            raise InputError("A query needs either new profiles or a name (--like), and not both.")
+        if top < 1 or not (max_tanimoto is None or 0 < max_tanimoto <= 1):
+            raise InputError("--top must be 1 or more, and --max-tanimoto over 0 and at most 1.")
+        if source is not None:
+            return find_matches(self.index, self.map(source, **options).perturbations, top, max_tanimoto, own=False)
+        queries = self.index.take(pd.unique(np.concatenate([look_up(self._names, name) for name in names])))
+        if len(inactive := queries.table["match"][~queries.table["active"]]):
+            log.info("Not called active, so their matches may be chance: %s.", listing(inactive, 6))
+        return find_matches(self.index, queries, top, max_tanimoto, own=True)

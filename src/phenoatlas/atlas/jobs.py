@@ -3,19 +3,19 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
 from phenoatlas.atlas.plan import plan
-from phenoatlas.atlas.recipe import Recipe
+from phenoatlas.atlas.recipe import Observer, Recipe
 from phenoatlas.atlas.storage import MANIFEST, read_manifest, stored_roles
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.prepare.select import DropMissing
+from phenoatlas.profiles.design import Roles
 from phenoatlas.profiles.read import read_profiles
-from phenoatlas.profiles.roles import Names, as_tuple, assign_roles, describe_roles
+from phenoatlas.profiles.roles import Names, adopt_roles, as_tuple, assign_roles, describe_roles
 from phenoatlas.profiles.table import Note, Profiles
 
 log = logging.getLogger("phenoatlas")
@@ -40,17 +40,24 @@ def announce(notes: Sequence[Note]) -> None:
         log.log(logging.WARNING if note.kind == "warning" else logging.INFO, "%s", note)
 
 
-def load(source: Any, *, need_label: bool = False, **options: Unpack[ScreenOptions]) -> Profiles:
-    """Read a path, glob, folder, DataFrame or AnnData, or a list of them, and recognise its roles."""
+def load(
+    source: Any, *, need_label: bool = False, like: Roles | None = None, **options: Unpack[ScreenOptions]
+) -> Profiles:
+    """Read a path, glob, folder, DataFrame or AnnData, or a list of them, and recognise its roles.
+
+    The roles in `like` are preferred, as far as the table has their columns.
+    """
     if unknown := set(options) - set(ScreenOptions.__annotations__):
         raise TypeError(f"unexpected option {min(unknown)!r}")
     given: dict[str, Any] = dict(options)
     reading = {name: given.pop(name) for name in ("platemap", "annotations", "aggregate") if name in given}
     named = [text.partition("=")[0] for value in given.values() for text in as_tuple(value)]
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    if like is None and isinstance(first, str | os.PathLike) and os.path.isfile(Path(first, MANIFEST)):  # noqa: PTH113
+        like = stored_roles(read_manifest(Path(first)))
+    named += [*like.label, *like.within] if like else []
     profiles = read_profiles(source, keep=[*named, *(part for name in named for part in name.split(","))], **reading)
-    first = source[0] if isinstance(source, list | tuple) else source
-    if isinstance(first, str | os.PathLike) and (Path(first) / MANIFEST).is_file():
-        profiles = replace(profiles, roles=stored_roles(read_manifest(Path(first))))
+    profiles = adopt_roles(profiles, like) if like else profiles
     profiles = assign_roles(profiles, need_label=need_label, **given)
     log.info("Read %s wells x %s features.", f"{len(profiles):,}", f"{len(profiles.features):,}")
     log.info("%s", "; ".join(f"{role}: {text}" for role, text in describe_roles(profiles.roles).items()))
@@ -58,8 +65,8 @@ def load(source: Any, *, need_label: bool = False, **options: Unpack[ScreenOptio
     return profiles
 
 
-def apply_recipe(profiles: Profiles, recipe: Recipe) -> Profiles:
-    corrected = recipe.fit_transform(profiles)
+def apply_recipe(profiles: Profiles, recipe: Recipe, prepared: Observer | None = None) -> Profiles:
+    corrected = recipe.fit_transform(profiles, prepared)
     announce(corrected.notes[len(profiles.notes) :])
     return corrected
 
@@ -95,7 +102,7 @@ def find_hits(
     from phenoatlas.metrics.caveats import caveats
     from phenoatlas.metrics.consistency import consistency
     from phenoatlas.prepare.consensus import consensus
-    from phenoatlas.prepare.context import responses
+    from phenoatlas.prepare.context import from_controls
     from phenoatlas.profiles.names import require
 
     check_choice("score", score, ("activity", "distinctiveness", "consistency"))
@@ -105,7 +112,7 @@ def find_hits(
     profiles = apply_recipe(load(source, need_label=True, **options), Recipe.of([DropMissing(share=0)]))
     column = require(profiles.metadata, by, "--by") if by else None
     if score == "consistency":
-        return consistency(consensus(responses(profiles)), by=column, fdr=fdr, seed=seed)
+        return consistency(consensus(from_controls(profiles)), by=column, fdr=fdr, seed=seed)
     contexts = hits.score_contexts(profiles, fdr, seed)
     announce(caveats(contexts))
     if column:

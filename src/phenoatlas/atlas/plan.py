@@ -65,7 +65,7 @@ def _preparation(design: Design) -> list[Stage]:
         Stage(DropMissing(), "A feature that many wells lack cannot be compared."),
         Stage(
             Normalize(scale_by="batch"),
-            f"Each plate is measured from {centre}. The unit is the spread across plates, which is steadier than one plate's.",
+            f"Each plate is measured from {centre}. The unit is a spread pooled over plates, which is steadier.",
         ),
         Stage(Compress(), "Extreme values are shrunk, so that no single feature can swamp the rest."),
         Stage(DropLowVariance(), "A feature that never changes tells nothing."),

@@ -1,6 +1,6 @@
 """A recipe is an ordered list of steps, each with its reason."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,12 +10,13 @@ import numpy as np
 from phenoatlas.errors import InputError
 from phenoatlas.prepare.context import RestoreContext
 from phenoatlas.profiles.blocks import allocate, parallel, slices
-from phenoatlas.profiles.step import Step
+from phenoatlas.profiles.step import Correction, Step
 from phenoatlas.profiles.table import Note, Profiles
 from phenoatlas.progress import track
 
 # A well with more of its features missing than this has no profile; usually it had no cells.
 EMPTY_SHARE = 0.9
+Observer = Callable[[Profiles], None]
 
 
 class Stage(NamedTuple):
@@ -52,13 +53,19 @@ class Recipe:
             stages.append(Stage(step, stage["why"]))
         return cls("stored", tuple(stages))
 
-    def fit_transform(self, profiles: Profiles) -> Profiles:
-        return self._run(profiles.noting(*self.notes), fitting=True)
+    def fit_transform(self, profiles: Profiles, prepared: Observer | None = None) -> Profiles:
+        """`prepared` is shown the wells once, as they are before the first correction."""
+        return self._run(profiles.noting(*self.notes), prepared, fitting=True)
 
-    def transform(self, profiles: Profiles) -> Profiles:
-        return self._run(profiles, fitting=False)
+    def transform(self, profiles: Profiles, prepared: Observer | None = None) -> Profiles:
+        return self._run(profiles, prepared, fitting=False)
 
-    def _run(self, profiles: Profiles, fitting: bool) -> Profiles:
+    def without_contexts(self, corrected: Profiles) -> Profiles:
+        """Corrected wells, less the differences between contexts that were put back."""
+        restoring = [step for step, _ in self.stages if isinstance(step, RestoreContext)]
+        return restoring[0].undo(corrected) if restoring else corrected
+
+    def _run(self, profiles: Profiles, prepared: Observer | None, fitting: bool) -> Profiles:
         empty = empty_wells(profiles.matrix)
         if empty.all():
             raise InputError(f"Every well has over {EMPTY_SHARE:.0%} of its features missing.")
@@ -69,9 +76,14 @@ class Recipe:
             if fitting and isinstance(step, RestoreContext):
                 step.fit(wells)
         for step, _ in track(self.stages, "Correcting"):
+            if prepared and isinstance(step, Correction | RestoreContext):
+                prepared(wells)
+                prepared = None
             wells = (
                 step.fit_transform(wells) if fitting and not isinstance(step, RestoreContext) else step.transform(wells)
             )
+        if prepared:
+            prepared(wells)
         if not names:
             return wells
         reason = "they have no measurements"

@@ -1,10 +1,14 @@
-"""The atlas folder: its manifest, and writing it all or nothing."""
+"""The atlas folder: its manifest, and changing it all or nothing.
+
+A writer holds the lock and fills a draft. Renaming the draft commits it; its files are then moved into place, the
+manifest last. Whoever next opens the atlas finishes that if the writer was killed.
+"""
 
 import json
+import logging
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +18,13 @@ from phenoatlas.profiles.design import Roles, Selector
 FORMAT_VERSION = 1
 MANIFEST, REPORT, PROFILES, STATE, INDEX = "atlas.json", "report.html", "profiles.parquet", "state", "index"
 TABLES = ("hits", "plates", "consistency", "rollup")
-_OURS = {MANIFEST, REPORT, PROFILES, STATE, INDEX, *(f"{name}.parquet" for name in TABLES)}
+_LOCK, _DRAFT, _COMMITTED = ".lock", ".draft", ".committed"
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    if (folder / _COMMITTED).exists():
+        with damaged(folder, "its last change"), _locked(folder):
+            pass
     if not (folder / MANIFEST).is_file():
         problem = f"is not an atlas: it has no {MANIFEST}" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Make an atlas with `phenoatlas build`.")
@@ -53,41 +60,72 @@ def damaged(folder: Path, part: str) -> Iterator[None]:
         raise InputError(f"The atlas {folder} is damaged: {part} cannot be read ({error}). Build it again.") from error
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    if not (folder / MANIFEST).is_file():
+def _check_destination(folder: Path, overwrite: bool) -> None:
+    if (folder / MANIFEST).is_file() or (folder / _COMMITTED).exists():
+        if not overwrite:
+            raise InputError(f"{folder} already holds an atlas. Choose another --out, or replace it with --overwrite.")
+    elif folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - {_LOCK, _DRAFT}):
         raise InputError(f"{folder} already exists and is not an atlas, so it is left alone. Choose another --out.")
-    if not overwrite:
-        raise InputError(f"{folder} already holds an atlas. Choose another --out, or replace it with --overwrite.")
 
 
 @contextmanager
 def writing(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """A draft folder that takes the atlas's place once complete. Files that a user put in the old atlas are kept."""
-    check_destination(folder, overwrite)
-    target = folder.resolve()
+    """A draft folder whose files take effect together once the block ends. A user's own files are left alone."""
+    draft, existed = folder / _DRAFT, True
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", suffix=".partial", dir=target.parent) as scratch:
-            draft, old = Path(scratch, "new"), Path(scratch, "old")
-            draft.mkdir()
-            yield draft
-            check_destination(folder, overwrite)
-            if target.exists():
-                shutil.copytree(
-                    target,
-                    draft,
-                    symlinks=True,
-                    ignore=lambda at, _: _OURS if Path(at) == target else (),
-                    dirs_exist_ok=True,
-                )
+        _check_destination(folder, overwrite)
+        existed = folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder):
+            _check_destination(folder, overwrite)
             try:
-                if target.exists():
-                    target.rename(old)
-                draft.rename(target)
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                yield draft
+                draft.rename(folder / _COMMITTED)
             finally:
-                if not target.exists() and old.exists():
-                    old.rename(target)
+                shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            if not existed and {path.name for path in folder.iterdir()} <= {_LOCK}:
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        logging.getLogger("phenoatlas").info("Waiting for another job that is writing to %s.", folder)
+        lock.acquire()
+    try:
+        _finish(folder)
+        yield
+    finally:
+        try:
+            _finish(folder)
+        finally:
+            lock.release()
+
+
+def _finish(folder: Path) -> None:
+    """Move a committed draft into place, and remove what it outdates."""
+    committed = folder / _COMMITTED
+    if (committed / MANIFEST).is_file():
+        manifest = json.loads((committed / MANIFEST).read_bytes())
+        for file in [file for file in committed.rglob("*") if file.is_file() and file.name != MANIFEST]:
+            (target := folder / file.relative_to(committed)).parent.mkdir(exist_ok=True)
+            file.replace(target)
+        current = {*manifest["parts"], *(f"{name}.parquet" for name in manifest["tables"])}
+        current |= {f"{number}.npz" for number in range(len(manifest["recipe"]))}
+        ours = [*(folder / PROFILES).glob("part-*.parquet"), *(folder / STATE).glob("[0-9]*.npz")]
+        for file in [*ours, *(folder / f"{name}.parquet" for name in TABLES)]:
+            if file.name not in current:
+                file.unlink(missing_ok=True)
+        (committed / MANIFEST).replace(folder / MANIFEST)
+    shutil.rmtree(committed, ignore_errors=True)

@@ -9,11 +9,21 @@ from typing import Annotated
 import typer
 
 from phenoatlas import __version__
-from phenoatlas.cli import atlas, simulated, tables
+from phenoatlas.cli import atlas, compare, gallery, simulated, tables
 from phenoatlas.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (simulated.demo, atlas.build, atlas.query, tables.correct, tables.hits, simulated.simulate):
+for command in (
+    simulated.demo,
+    atlas.build,
+    atlas.query,
+    atlas.add,
+    tables.correct,
+    tables.hits,
+    compare.compare,
+    gallery.fetch,
+    simulated.simulate,
+):
     app.command()(command)
 
 

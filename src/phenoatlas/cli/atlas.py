@@ -9,6 +9,8 @@ import phenoatlas
 from phenoatlas.cli import options as o
 from phenoatlas.cli.output import show_matches
 
+AtlasFolder = Annotated[Path, Argument(metavar="ATLAS", help="A folder made by `build`.")]
+
 
 def build(
     inputs: o.Inputs,
@@ -36,18 +38,56 @@ def build(
 
 
 def query(
-    atlas: Annotated[Path, Argument(metavar="ATLAS", help="A folder made by `build`.")],
-    like: Annotated[list[str], Option(metavar="LABEL", help="Any name, id or annotation in the atlas. Repeatable.")],
+    atlas: AtlasFolder,
+    inputs: Annotated[
+        list[Path] | None, Argument(metavar="[INPUT...]", help="New plates, with their controls, to look up.")
+    ] = None,
+    like: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Any name, id or annotation in the atlas. Repeatable.")
+    ] = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many matches for each query.")] = 10,
+    max_tanimoto: Annotated[
+        float | None, Option(metavar="T", help="Only chemically unlike matches; 0.4 asks for a new scaffold.")
+    ] = None,
     out: o.OptionalOut = None,
+    label: o.Label = None,
+    batch: o.Batch = None,
+    control: o.Control = None,
+    within: o.Within = None,
+    platemap: o.Platemap = None,
+    annotations: o.Annotations = None,
+    aggregate: o.Aggregate = "median",
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Find the perturbations that look like a named one."""
-    matches = phenoatlas.Atlas(atlas).query(like, top=top)
+    """Find the perturbations that look like a named one, or like those on new plates."""
+    options = o.library_options(locals(), "atlas", "out", "overwrite")
+    from phenoatlas.profiles.write import check_output, write_table
+
+    if out:
+        check_output(out, overwrite=overwrite)
+    matches = phenoatlas.Atlas(atlas).query(inputs or None, **options)
     if out is None:
         show_matches(matches)
         return
-    from phenoatlas.profiles.write import write_table
-
     write_table(matches, out, overwrite=overwrite)
     print(f"Wrote {len(matches):,} matches to {out}")
+
+
+def add(
+    atlas: AtlasFolder,
+    inputs: o.Inputs,
+    label: o.Label = None,
+    batch: o.Batch = None,
+    control: o.Control = None,
+    within: o.Within = None,
+    platemap: o.Platemap = None,
+    annotations: o.Annotations = None,
+    aggregate: o.Aggregate = "median",
+) -> None:
+    """Map new plates into an atlas without moving what is there, and refresh its hits and report."""
+    options = o.library_options(locals(), "atlas")
+    with phenoatlas.show_progress():
+        current = phenoatlas.add_plates(atlas, inputs, **options)
+    print(
+        f"The atlas holds {current.manifest['wells']:,} wells. {current.manifest['summary']}\nReport: {current.report}"
+    )

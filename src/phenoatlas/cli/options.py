@@ -25,7 +25,13 @@ Platemap = Annotated[
 ]
 Annotations = Annotated[list[Path] | None, Option(metavar="FILE", help="A table to join to the metadata. Repeatable.")]
 Aggregate = Annotated[str, Option(metavar="NAME", help="How single cells become a well: median or mean.")]
-Method = Annotated[str, Option(metavar="NAME", help="auto, none, sphering, combat, harmony or harmony-paper.")]
+Method = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="auto, none, sphering, tvn, combat, harmony, harmony-paper, mnn, fastmnn, rpca, scanorama, desc or scvi.",
+    ),
+]
 Fdr = Annotated[float, Option(metavar="RATE", help="The false-discovery rate at which hits are called.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds every random choice.")]
 

@@ -25,8 +25,8 @@ def demo(
     print(f"That finds {called.sum()} of the {truth['active'].sum()} planted actives, with {(~called).sum()} false.\n")
     strongest = truth["strength"].idxmax()
     print(f"{strongest} was planted with {truth['mechanism'][strongest]}.")
-    show_matches(atlas.query(strongest, top=5), as_text=True)
-    print(f"\nReport: {atlas.report}")
+    show_matches(atlas.query(like=strongest, top=5), as_text=True)
+    print(f"Report: {atlas.report}")
 
 
 def simulate(

@@ -1,7 +1,5 @@
 """What several methods check before they start, and report when they finish."""
 
-from collections.abc import Iterable
-from importlib.util import find_spec
 from math import inf
 from numbers import Integral, Real
 
@@ -28,12 +26,6 @@ def check_positive(step: Step, *options: str) -> None:
 def check_finite(step: Step, matrix: np.ndarray) -> None:
     if not all(np.isfinite(matrix[part]).all() for part in slices(*matrix.shape)):
         raise InputError(f"The {step.name} step cannot take missing or infinite values. Prepare the profiles first.")
-
-
-def check_installed(method: str, extra: str, modules: Iterable[str]) -> None:
-    """Look for the modules without importing them."""
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(f'{method} needs {" and ".join(missing)}. In the clone, run: pip install ".[{extra}]"')
 
 
 def warning_about(state: State, key: str, reason: str) -> list[Note]:

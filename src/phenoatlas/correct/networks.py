@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_finite, check_installed, check_whole
-from phenoatlas.errors import InputError
+from phenoatlas.correct.checks import check_finite, check_whole
+from phenoatlas.errors import InputError, check_installed
 from phenoatlas.profiles.blocks import fill
 from phenoatlas.profiles.step import Correction, State
 from phenoatlas.profiles.table import Profiles

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from phenoatlas.correct.checks import check_installed
 from phenoatlas.correct.combat import ComBat
 from phenoatlas.correct.components import OnComponents
 from phenoatlas.correct.desc import DESC
@@ -17,6 +16,7 @@ from phenoatlas.correct.scanorama import Scanorama
 from phenoatlas.correct.scvi import SCVI
 from phenoatlas.correct.sphering import Sphering
 from phenoatlas.correct.tvn import TVN
+from phenoatlas.errors import check_installed
 from phenoatlas.profiles.step import Step
 
 

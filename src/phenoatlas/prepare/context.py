@@ -36,6 +36,11 @@ def responses(profiles: Profiles) -> Profiles:
     return _shifted(profiles, -baselines(profiles)) if profiles.design.context.any() else profiles
 
 
+def from_controls(profiles: Profiles) -> Profiles:
+    """Wells less their controls, so that inactive ones have no direction in common."""
+    return _shifted(profiles, -baselines(profiles)) if profiles.design.control.any() else responses(profiles)
+
+
 def each_context(profiles: Profiles) -> Iterator[Profiles]:
     """The responses of one context at a time."""
     groups, centred = members(profiles.design.context), responses(profiles)
@@ -58,13 +63,18 @@ class RestoreContext(Step):
         offsets = compress((centres - centres.mean(0)) / scale)
         return {"offsets": offsets, "contexts": design.names(profiles.roles.within, design.context)}
 
-    def _transform(self, profiles: Profiles) -> Profiles:
+    def _offsets(self, profiles: Profiles) -> np.ndarray:
         names = profiles.design.names(profiles.roles.within, profiles.design.context)
         rows = numbers_in(self.state["contexts"], names)
         if (rows < 0).any():
             raise InputError(f"The context {str(names[rows.argmin()])!r} was not in the fitted table.")
-        offsets = self.state["offsets"][np.ix_(rows, numbers_in(self.state["features"], np.array(profiles.features)))]
-        return _shifted(profiles, offsets)
+        return self.state["offsets"][np.ix_(rows, numbers_in(self.state["features"], np.array(profiles.features)))]
+
+    def _transform(self, profiles: Profiles) -> Profiles:
+        return _shifted(profiles, self._offsets(profiles))
+
+    def undo(self, profiles: Profiles) -> Profiles:
+        return _shifted(profiles, -self._offsets(profiles))
 
     def transform(self, profiles: Profiles) -> Profiles:
         return self._transform(profiles)

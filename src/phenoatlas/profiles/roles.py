@@ -77,7 +77,7 @@ def assign_roles(
     roles = Roles(
         label=labels,
         batch=batch_column,
-        plate=_plate_columns(metadata, batch_column),
+        plate=plate_columns(metadata, batch_column),
         control=controls,
         positive=_selector(metadata, positive, "--positive")
         or known.positive
@@ -93,6 +93,28 @@ def assign_roles(
     if labels and not label and not known.label:
         assigned = assigned.noting(*_better_links(assigned))
     return _check_labels(assigned) if labels else assigned
+
+
+def adopt_roles(profiles: Profiles, like: Roles) -> Profiles:
+    """Another table's roles, for the columns that this one has; those also take the other's spelling."""
+    selectors = [selector for selector in (like.control, like.positive) if selector]
+    wanted = [*like.label, *like.within, like.batch, like.count, *(selector.column for selector in selectors)]
+    metadata = profiles.metadata.rename(columns={find(profiles.metadata, name): name for name in filter(None, wanted)})
+
+    def present(selector: Selector | None) -> Selector | None:
+        return selector if selector and selector.column in metadata and selector.mask(metadata).any() else None
+
+    named = all(column in metadata and metadata[column].notna().any() for column in like.label if column != like.dose)
+    roles = Roles(
+        label=tuple(column for column in like.label if named and column in metadata),
+        batch=like.batch if like.batch in metadata else None,
+        control=present(like.control),
+        positive=present(like.positive),
+        within=tuple(column for column in like.within if column in metadata),
+        dose=like.dose,
+        count=like.count if like.count in metadata else None,
+    )
+    return replace(profiles, metadata=metadata, roles=roles)
 
 
 def describe_roles(roles: Roles) -> dict[str, str]:
@@ -176,7 +198,7 @@ def _varying_dose(metadata: pd.DataFrame, labels: tuple[str, ...], controls: Sel
     return ()
 
 
-def _plate_columns(metadata: pd.DataFrame, batch: str | None) -> tuple[str, ...]:
+def plate_columns(metadata: pd.DataFrame, batch: str | None) -> tuple[str, ...]:
     """The barcode, after whichever of lab and batch tell two plates with one barcode apart."""
     columns = _existing(metadata, [PLATE])
     for column in filter(None, [batch, *_existing(metadata, SITES)]):

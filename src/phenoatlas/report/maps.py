@@ -5,8 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_installed
-from phenoatlas.errors import check_choice
+from phenoatlas.errors import check_choice, check_installed
 from phenoatlas.profiles.blocks import members
 from phenoatlas.profiles.groups import first_rows, lengths, mean, reduce_groups, spread_out, unit
 from phenoatlas.profiles.table import Profiles
@@ -75,13 +74,13 @@ def draw_mde(matrix: np.ndarray, seed: int) -> np.ndarray:
     near = neighbours(directions, directions, 1 + min(NEIGHBOURS, count // 8), "cosine").rows
     pulled = np.stack([np.arange(count).repeat(near.shape[1]), near.ravel()], axis=1)
     pairs = np.sort(np.vstack([pulled, rng.integers(count, size=pulled.shape)]))
-    weights, kept = np.repeat(np.float32([1, -1]), len(pulled)), pairs[:, 0] < pairs[:, 1]
+    weights, kept = np.repeat(np.array([1, -1], np.float32), len(pulled)), pairs[:, 0] < pairs[:, 1]
     standard, penalties = pymde.Standardized(), pymde.penalties
     penalty = penalties.PushAndPull(torch.from_numpy(weights[kept]), penalties.Log1p, penalties.Log)
     problem = pymde.MDE(count, 2, torch.from_numpy(pairs[kept]), penalty, standard)
-    start = torch.tensor(start / start.std() + rng.normal(0, 0.01, start.shape), dtype=torch.float32)
+    first = torch.tensor(start / start.std() + rng.normal(0, 0.01, start.shape), dtype=torch.float32)
     with torch.enable_grad():
-        return problem.embed(standard.project_onto_constraint(start, inplace=False), max_iter=150).numpy()
+        return problem.embed(standard.project_onto_constraint(first, inplace=False), max_iter=150).numpy()
 
 
 def choose_map(kind: str) -> str:

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from phenoatlas.prepare.context import responses
-from phenoatlas.prepare.normalize import Normalize
-from phenoatlas.prepare.tails import Compress
 from phenoatlas.profiles.annotation_names import NAME_KEYS
-from phenoatlas.profiles.design import FEWEST_CONTROLS, Roles, as_text
+from phenoatlas.profiles.design import FEWEST_CONTROLS, as_text
 from phenoatlas.profiles.names import matching, short
 from phenoatlas.profiles.roles import describe_roles
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.report import figures, tables
+from phenoatlas.report.before import Before
 from phenoatlas.report.html import render_page
-from phenoatlas.report.maps import draw_map, sample_wells
+from phenoatlas.report.maps import draw_map
 from phenoatlas.report.plates import plate_views
 from phenoatlas.search.lookup import label_names
 
@@ -29,8 +28,8 @@ class Screen:
     """All that a build found. `labels` holds each perturbation's calls, in the order of `design.label`."""
 
     name: str
-    raw: Profiles
     corrected: Profiles
+    before: Before
     recipe: list[dict[str, Any]]
     tables: dict[str, pd.DataFrame]
     labels: pd.DataFrame
@@ -70,17 +69,17 @@ class Screen:
         return self.names[np.where(design.control, -2, design.label)]
 
 
-def render(screen: Screen) -> str:
+def render(screen: Screen) -> tuple[str, Before]:
+    """The page, and as much of the input as it shows."""
     corrected, roles = screen.corrected, screen.corrected.roles
-    # A step that drops wells leaves no raw row to set beside each corrected one.
-    raw = screen.raw if len(screen.raw) == len(corrected) else corrected
-    maps, mixing = _maps(screen, raw)
+    maps, mixing, shown = _maps(screen)
     data = {
         "tables": {name: tables.shown(table, roles) for name, table in screen.tables.items()},
         "maps": maps,
-        **plate_views(raw, corrected, screen.tables["plates"], screen.well_names),
+        "position": shown.position,
+        **plate_views(corrected, screen.tables["plates"], screen.well_names),
     }
-    return render_page(
+    page = render_page(
         "report.html",
         data,
         screen=screen,
@@ -91,18 +90,18 @@ def render(screen: Screen) -> str:
         mixing=mixing,
         notes=corrected.notes,
     )
+    return page, shown
 
 
-def _maps(screen: Screen, raw: Profiles) -> tuple[dict[str, list[figures.Figure]], dict[str, float]]:
+def _maps(screen: Screen) -> tuple[dict[str, list[figures.Figure]], dict[str, float], Before]:
     corrected, design, labels = screen.corrected, screen.corrected.design, screen.labels
     strongest = labels.sort_values(["active", "effect_size"], ascending=False, kind="stable").index
+    at_hand = np.bincount(design.label[screen.before.rows] + 1, minlength=len(labels) + 1)[1:]
+    strongest = strongest[at_hand[strongest] >= labels["n_wells"][strongest].clip(upper=3)]
     highlighted = strongest[~pd.Series(screen.names[strongest]).duplicated().to_numpy()][:HIGHLIGHTED].to_numpy()
-    rows = sample_wells(corrected, highlighted)
-    # One scale for all wells, so that the first map shows the input's batch effects.
-    sample = Profiles(raw.matrix[rows], raw.features, raw.metadata.iloc[rows], Roles())
-    before = Compress().fit_transform(Normalize(reference="all").fit_transform(sample)).matrix
-    batch = design.batch[rows]
-    drawn = [draw_map(matrix, batch, screen.seed) for matrix in (before, responses(corrected.take(rows)).matrix)]
+    shown = screen.before.sample(corrected, highlighted)
+    rows, batch = shown.rows, design.batch[shown.rows]
+    drawn = [draw_map(each, batch, screen.seed) for each in (shown.scaled(), responses(corrected.take(rows)).matrix)]
 
     names, batches = screen.well_names[rows], design.batch_names[batch]
     hover = [f"{name}, {well}" for name, well in zip(names, design.well_names(rows), strict=True)]
@@ -114,4 +113,4 @@ def _maps(screen: Screen, raw: Profiles) -> tuple[dict[str, list[figures.Figure]
     if len(by_batch) > 1:
         maps["batch"] = [figures.scatter(view.points, batches, by_batch, hover) for view in drawn]
     even = float(np.sum((np.bincount(batch) / len(batch)) ** 2))
-    return maps, {"before": drawn[0].same_batch, "after": drawn[1].same_batch, "even": even, "wells": len(rows)}
+    return maps, {"before": drawn[0].same_batch, "after": drawn[1].same_batch, "even": even, "wells": len(rows)}, shown

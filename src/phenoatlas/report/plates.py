@@ -7,6 +7,7 @@ from phenoatlas.prepare.normalize import Normalize
 from phenoatlas.prepare.quality import relative_counts
 from phenoatlas.prepare.tails import Compress
 from phenoatlas.profiles.blocks import members
+from phenoatlas.profiles.design import FEWEST_CONTROLS
 from phenoatlas.profiles.groups import first_rows, lengths, median, reduce_groups, spread_out, unit
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.report import figures
@@ -15,22 +16,26 @@ from phenoatlas.report.maps import principal_scores
 MOST_WELLS = 16_000
 
 
-def plate_views(raw: Profiles, corrected: Profiles, quality: pd.DataFrame, names: np.ndarray) -> dict:
-    """Figures for as many plates as fit, failed ones first, and for their typical position effect."""
+def _some_plates(corrected: Profiles, first: np.ndarray) -> tuple[np.ndarray, Profiles, np.ndarray]:
+    """The rows of as many plates as fit, those wells measured from their reference wells, and which those are."""
     design = corrected.design
-    placed = design.position >= 0
-    if not placed.any():
-        return {}
     most = max(1, MOST_WELLS // int(np.bincount(design.block).max()))
-    failed = np.isin(design.block_names, quality["plate"][quality["failed"]])
-    plates = [*np.flatnonzero(failed)[:most], *spread_out(np.flatnonzero(~failed), max(0, most - failed.sum()))]
-    rows = np.flatnonzero(np.isin(design.block, plates) & placed)
-    after, names = corrected.take(rows), names[rows]
-    before = Compress().fit_transform(Normalize(scale_by="screen").fit_transform(raw.take(rows)))
-    design = after.design
-    reference = design.control if design.control.sum() >= 3 else placed[rows]
-    for wells in members(design.context):
+    plates = [*np.flatnonzero(first)[:most], *spread_out(np.flatnonzero(~first), max(0, most - first.sum()))]
+    rows = np.flatnonzero(np.isin(design.block, plates) & (design.position >= 0))
+    after = corrected.take(rows)
+    reference = after.design.control | (after.design.control.sum() < FEWEST_CONTROLS)
+    for wells in members(after.design.context):
         after.matrix[wells] -= np.nan_to_num(median(after.matrix[wells[reference[wells]]]))
+    return rows, after, reference
+
+
+def plate_views(corrected: Profiles, quality: pd.DataFrame, names: np.ndarray) -> dict:
+    """Figures for as many plates as fit, failed ones first."""
+    failed = np.isin(corrected.design.block_names, quality["plate"][quality["failed"]])
+    rows, after, reference = _some_plates(corrected, failed)
+    if not len(rows):
+        return {}
+    design, names = after.design, names[rows]
     noise = float(np.median(lengths(after.matrix[reference]))) or 1.0
     distance, counts = lengths(after.matrix) / noise, relative_counts(design)
     top = max(2.0, float(np.quantile(distance, 0.98)))
@@ -42,15 +47,16 @@ def plate_views(raw: Profiles, corrected: Profiles, quality: pd.DataFrame, names
             view["count"] = figures.plate(grid, counts[wells], names[wells].tolist(), "signed", (0, 2), control)
         views.append({"name": str(name), "failed": name in corrected.design.block_names[failed], "figures": view})
     views.sort(key=lambda view: not view["failed"])
-    return {"plates": views, "position": _position_views(before, after, reference)}
+    return {"plates": views}
 
 
-def _position_views(before: Profiles, after: Profiles, reference: np.ndarray) -> list[figures.Figure]:
+def position_views(raw: Profiles, corrected: Profiles) -> list[figures.Figure]:
     """Each position's typical well, along the direction in which rows and columns differed most before correction."""
-    design = after.design
-    common = tuple(sorted(set(before.features) & set(after.features)))
-    if not common:
+    rows, after, reference = _some_plates(corrected, np.zeros(len(corrected.design.block_names), bool))
+    design, common = after.design, tuple(sorted(set(raw.features) & set(after.features)))
+    if not (common and len(rows)):
         return []
+    before = Compress().fit_transform(Normalize(scale_by="screen").fit_transform(raw.take(rows)))
     tables, wells = [table.select(common).matrix for table in (before, after)], members(design.position)
     lines = [rows for axis in (0, 1) for rows in members(design.grid[:, axis]) if len(rows)]
     trends = reduce_groups(tables[0], lines, median)

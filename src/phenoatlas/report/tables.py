@@ -35,6 +35,11 @@ COLUMNS = {
     "wells_with_few_cells": ("Sparse wells", "Wells with under a fifth of the plate's usual cell count."),
     "noise": ("Noise", "Scatter among the plate's controls, where a typical plate is 1."),
     "z_prime": ("Z\u2032", "Separation of the best positive control from the negative ones: over 0.5 is excellent."),
+    "alignment": ("Alignment", "For an added plate: good, weak, or unchecked for want of shared hits."),
+    "retrieval": (
+        "Retrieval",
+        "How well the atlas's hits on an added plate find themselves: 0.5 is chance, 1 perfect.",
+    ),
     "reason": ("Failed because", ""),
     "tuning_map": ("Tuning mAP", "Cross-batch mAP of the compounds that made the choice."),
     "held_out_map": ("Held-out mAP", "The same for the other compounds, which had no say in it."),

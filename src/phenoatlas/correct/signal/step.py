@@ -95,12 +95,15 @@ class SignalFilter(Correction):
         design, stored = profiles.design, _Fit(state["maps"], state["filter"], state["rest"])
         group, names = _groups(design, bool(state["by_plate"]))
         fold = np.full(len(group), -1)
-        if len(stored.maps) == 1:
+        if "settings" not in state or np.isinf(state["settings"][0]):
             return _apply(profiles.matrix, state, [stored], group, fold)
         known, order = numbers_in(state["groups"], names), design.stable_order(profiles.matrix)
         anchor = np.append(numbers_in(state["anchors"], design.label_names), -1)[design.label]
         folds = np.random.default_rng(self.seed).permutation(len(state["anchors"])) % FOLDS
-        maps, linked = [list(stored.maps[known]) for _ in range(FOLDS + 1)], (anchor >= 0) & (known[group] < 0)
+        maps, linked = (
+            [list(stored.maps[known.clip(max=len(stored.maps) - 1)]) for _ in range(FOLDS + 1)],
+            (anchor >= 0) & (known[group] < 0),
+        )
         rows = spread_out(order[linked[order]], MOST_WELLS)
         values = scatter(profiles, rows, state["centre"], state["untreated"])
         points, label = Space(state["basis"], state["gains"]).split(values)[0], anchor[rows]

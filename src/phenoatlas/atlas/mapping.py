@@ -1,0 +1,154 @@
+"""Bring new wells into an atlas's space, with the fit that it has."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from phenoatlas.atlas import alignment
+from phenoatlas.atlas.consensus import Prepared, perturbations
+from phenoatlas.atlas.identity import describe_plates, recognise, same_batch
+from phenoatlas.atlas.jobs import ScreenOptions, announce, load
+from phenoatlas.atlas.storage import INDEX
+from phenoatlas.correct.registry import METHODS
+from phenoatlas.errors import InputError, listing
+from phenoatlas.prepare.normalize import centring
+from phenoatlas.profiles.blocks import fill
+from phenoatlas.profiles.design import FEWEST_CONTROLS, Selector, as_text
+from phenoatlas.profiles.groups import first_rows, require_finite
+from phenoatlas.profiles.names import PLATE, short
+from phenoatlas.profiles.roles import plate_columns
+from phenoatlas.profiles.table import Note, Profiles
+from phenoatlas.search.index import Perturbations
+
+if TYPE_CHECKING:
+    from phenoatlas.atlas.atlas import Atlas
+
+LEAST_FEATURES = 0.5
+_PLATE, _BATCH = "Metadata_Mapped_Plate", "Metadata_Mapped_Batch"
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """New wells in an atlas's space, and a row a plate on how well they aligned."""
+
+    profiles: Profiles
+    alignment: pd.DataFrame
+    patterns: pd.DataFrame
+    atlas: "Atlas"
+
+    @cached_property
+    def perturbations(self) -> Perturbations:
+        if (self.profiles.design.label < 0).all():
+            raise InputError("There is nothing to look up: every new well is a control or has a blank label.")
+        return perturbations(self.profiles, self.atlas.recipe, self.patterns, self.atlas.manifest["consensus"])
+
+
+def read_new(atlas: "Atlas", source: Any, **options: Unpack[ScreenOptions]) -> Profiles:
+    """Raw wells with the atlas's features and roles."""
+    method = atlas.manifest["method"]
+    if method in METHODS and not METHODS[method].takes_new_data:
+        able = ["auto", *(name for name, known in METHODS.items() if known.takes_new_data)]
+        raise InputError(
+            f"This atlas was corrected by {method}, which cannot take new data. These can: {listing(able)}."
+        )
+    new = load(source, need_label=True, like=atlas.roles, **options)
+    return _with_features(_with_roles(new, atlas), atlas)
+
+
+def _with_roles(new: Profiles, atlas: "Atlas") -> Profiles:
+    """Copy whichever columns play each role in the new data into those that play it in the atlas."""
+    ours, theirs, design, metadata = new.roles, atlas.roles, new.design, new.metadata.copy()
+    if len(ours.within) != len(theirs.within):
+        apart = listing(map(short, theirs.within)) or "no column"
+        raise InputError(
+            f"The atlas keeps contexts apart by {apart}, and new data must do the same. See --annotations."
+        )
+    copies = [*zip(theirs.within, ours.within, strict=True), (theirs.count, ours.count), (theirs.dose, ours.dose)]
+    for column, own in [*copies, (theirs.batch, None if theirs.batch in metadata else ours.batch)]:
+        if column and (own or column not in metadata):
+            metadata[column] = new.metadata[own] if own else None
+    naming, own_naming = ([column for column in roles.label if column != roles.dose] for roles in (theirs, ours))
+    if naming != own_naming:
+        names = np.append(design.names(own_naming, design.label).astype(object), [None])[design.label]
+        metadata = metadata.assign(**dict.fromkeys(set(naming) - set(metadata)), **{naming[-1]: names})
+    if theirs.dose is None and ours.dose:
+        named = metadata[naming[-1]].notna() & (design.label >= 0)
+        metadata.loc[named, naming[-1]] = (as_text(metadata[naming[-1]]) + " @ " + as_text(metadata[ours.dose]))[named]
+    for selector, chosen in ((theirs.control, design.control), (theirs.positive, design.positive)):
+        if selector:
+            metadata[selector.column] = _marked(
+                metadata, selector, chosen, rename=selector is theirs.control or selector.column not in naming
+            )
+    roles = replace(theirs, plate=plate_columns(metadata, theirs.batch))
+    return replace(new, metadata=metadata, roles=roles)
+
+
+def _marked(metadata: pd.DataFrame, selector: Selector, chosen: np.ndarray, rename: bool) -> np.ndarray:
+    """The selector's column, with its value in the chosen wells."""
+    text = as_text(metadata[selector.column]) if selector.column in metadata else np.full(len(metadata), "", object)
+    marked = np.where(chosen & rename & ~np.isin(text, selector.values), selector.values[0], text)
+    return np.where(marked == "", None, marked)  # type: ignore[call-overload]
+
+
+def _with_features(new: Profiles, atlas: "Atlas") -> Profiles:
+    """Features that the atlas uses and the new data lacks are missing values; those it dropped may be absent."""
+    used = atlas.index.features
+    wanted = atlas.recipe.stages[0].step.state["features"] if atlas.recipe.stages else used
+    lacking = used[pd.Index(new.features).get_indexer(pd.Index(used)) < 0]
+    if len(lacking) > (1 - LEAST_FEATURES) * len(used):
+        raise InputError(
+            f"The new data cannot be aligned: it lacks {len(lacking):,} of the {len(used):,} features that the atlas "
+            f"uses, such as {listing(lacking, 3)}. Its own include {listing(new.features, 3)}."
+        )
+    if len(lacking):
+        reason = f"{len(lacking):,} of the atlas's {len(used):,} features are missing, and count as unchanged"
+        announce([note := Note("warning", reason, tuple(lacking.tolist()))])
+        new = new.noting(note)
+    columns = pd.Index(new.features).get_indexer(pd.Index(wanted))
+    absent = np.where(np.isin(wanted, lacking), np.float32("nan"), np.float32(0))
+    matrix = fill((len(new), len(wanted)), lambda part: np.where(columns < 0, absent, new.matrix[part][:, columns]))
+    return new.with_matrix(matrix, tuple(wanted.tolist()))
+
+
+def _as_fitted(new: Profiles, atlas: "Atlas") -> Profiles:
+    """Name plates and batches so that the recipe takes only those it was fitted on for its own.
+
+    A plate is centred on its own wells if it can be; a few wells of a plate in the atlas use that plate's centre.
+    """
+    design, held = new.design, atlas.table(f"{INDEX}/plates")
+    plates, held = describe_plates(new, atlas.index.features.tolist()), held[held["fitted"]]
+    namesake, stranded = recognise(plates, held)[1], np.zeros(len(plates), bool)
+    stranded[design.plate[first_rows(design.block)][centring(design) == "screen"]] = True
+    if (lost := stranded & ((namesake < 0) | (plates["Plate"] == ""))).any():
+        raise InputError(
+            f"{listing(plates['name'][lost], 4) or 'The new data'} cannot be aligned: a new plate needs "
+            f"{FEWEST_CONTROLS} negative controls or more. Include them, or name them with --control COLUMN=VALUE."
+        )
+    known = stranded | (same_batch(plates, held) & (atlas.roles.batch not in (None, PLATE)))
+    plate = np.where(stranded, as_text(held["name"])[namesake], _apart(plates["name"], held["name"]))
+    batch = np.where(stranded, as_text(held["batch"])[namesake], as_text(plates["batch"]))
+    batch = np.where(known, batch, _apart(plates["batch"], held["batch"]))
+    metadata = new.metadata.assign(**{_PLATE: plate[design.plate], _BATCH: batch[design.plate]})
+    return replace(new, metadata=metadata, roles=replace(new.roles, plate=(_PLATE,), batch=_BATCH))
+
+
+def _apart(names: pd.Series, taken: pd.Series) -> np.ndarray:
+    text = as_text(names)
+    return np.where(np.isin(text, as_text(taken)), text + " (new)", text)
+
+
+def map_in(atlas: "Atlas", new: Profiles) -> Mapped:
+    prepared, reference = Prepared(), atlas.arrays("reference")
+    wells = atlas.recipe.transform(_as_fitted(new, atlas), prepared)
+    require_finite(wells.matrix)
+    alignment.check_structure(prepared.correlations, reference["correlations"], len(wells))
+    wells = replace(wells, metadata=wells.metadata.drop(columns=[_PLATE, _BATCH]), roles=new.roles)
+    table = alignment.assess(atlas.recipe.without_contexts(wells), atlas.index, float(reference["noise"]))
+    alignment.refuse_misfits(table)
+    # What the recipe drops was said when the atlas was built.
+    notes = [note for note in wells.notes[len(new.notes) :] if note.kind != "dropped columns"]
+    announce(notes := notes + alignment.alignment_notes(table))
+    return Mapped(replace(wells, notes=(*new.notes, *notes)), table, prepared.patterns, atlas)
