@@ -24,6 +24,10 @@ NOISE = {
         plates_per_batch=1, compounds=352, layout="fixed", control_layout="edge"
     ),
     "One plate": dict(**ONE_LAB, plates_per_batch=1, compounds=88),
+    "One plate, 1,000 features": dict(**ONE_LAB, plates_per_batch=1, compounds=88, features=1000),
+    "Three small plates, 1,000 features": dict(
+        batches_per_lab=1, plates_per_batch=1, wells=96, controls=16, compounds=80, features=1000
+    ),
     "96 wells, 4 controls a plate": dict(wells=96, controls=4, compounds=184),
     "No controls": dict(plates_per_batch=1, controls=0, compounds=384),
     "One well a compound": dict(**ONE_LAB, plates_per_batch=4, compounds=1408),
@@ -44,7 +48,9 @@ def hits(profiles: object, method: str) -> pd.DataFrame:
 def noise(seeds: int, method: str) -> None:
     print("| Design | Runs with a discovery | p ≤ 0.05 | p ≤ 0.01 | p ≤ 0.001 |\n|---|--:|--:|--:|--:|")
     for name, design in NOISE.items():
-        screens = (phenoatlas.simulate(**design, active_share=0, features=150, seed=seed) for seed in range(seeds))
+        screens = (
+            phenoatlas.simulate(**{"features": 150} | design, active_share=0, seed=seed) for seed in range(seeds)
+        )
         tables = [hits(screen.profiles, method) for screen in screens]
         p_values = pd.concat(tables)["p_value"]
         shares = " | ".join(f"{(p_values <= level).mean():.4f}" for level in (0.05, 0.01, 0.001))

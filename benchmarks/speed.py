@@ -26,6 +26,8 @@ STEPS = {
     "prepare": "MAD, selection, sphering / pycytominer",
     "combat": "ComBat / scanpy",
     "harmony": "Harmony / harmonypy",
+    "auto": "The whole default correction / harmonypy alone",
+    "mapping": "Mapping and looking up one plate / harmonypy's refit",
     "hits": "mAP with p-values / copairs",
     "files": "File to hit table / all three",
 }
@@ -33,7 +35,10 @@ PHENOATLAS = [sys.executable, "-m", "phenoatlas"]
 
 
 def ours(step: str, path: str) -> Callable[[], object]:
+    import scipy.sparse  # noqa: F401
+
     import phenoatlas
+    from phenoatlas.atlas import mapping  # noqa: F401
     from phenoatlas.correct.combat import ComBat
     from phenoatlas.correct.harmony import Harmony
     from phenoatlas.correct.sphering import Sphering
@@ -42,6 +47,14 @@ def ours(step: str, path: str) -> Callable[[], object]:
     from phenoatlas.prepare.normalize import Normalize
 
     table = phenoatlas.load(path)
+    if step == "mapping":
+        # The last plate comes from a lab that the atlas has not seen.
+        new, atlas = table.design.plate == table.design.plate.max(), Path(path).with_name("atlas")
+        if not atlas.exists():
+            phenoatlas.build_atlas(table.take((~new).nonzero()[0]), atlas)
+        plate = table.take(new.nonzero()[0]).to_pandas().assign(Metadata_Source="another lab")
+        del table
+        return lambda: phenoatlas.Atlas(atlas).query(plate)
     rules = (
         select.DropMissing,
         select.DropLowVariance,
@@ -54,6 +67,7 @@ def ours(step: str, path: str) -> Callable[[], object]:
         "prepare": lambda: recipe.fit_transform(table),
         "combat": lambda: ComBat().fit_transform(table),
         "harmony": lambda: Harmony().fit_transform(table),
+        "auto": lambda: phenoatlas.correct_profiles(table),
         "hits": lambda: phenoatlas.find_hits(table),
     }[step]
 
@@ -64,6 +78,7 @@ def theirs(step: str, path: str) -> Callable[[], object]:
     import numpy as np
     import pandas as pd
 
+    step = "harmony" if step in ("auto", "mapping") else step
     peer = import_module(
         {"prepare": "pycytominer", "combat": "scanpy", "harmony": "harmonypy", "hits": "copairs.map"}[step]
     )
@@ -94,6 +109,8 @@ def process(*command: object) -> tuple[float, float, str]:
 def measure(step: str, side: str, folder: Path) -> tuple[float, float]:
     if step != "files":
         table = folder / ("raw.parquet" if step == "prepare" else "scaled.parquet")
+        if step == "mapping" and not (folder / "atlas").exists():  # Building it would count towards the peak.
+            process(sys.executable, __file__, "--child", side, step, table)
         _, memory, output = process(sys.executable, __file__, "--child", side, step, table)
         return float(output.split()[-1]), memory
     raw, corrected, hits = (folder / f"{name}.parquet" for name in ("raw", "corrected", "hits"))

@@ -45,6 +45,20 @@ def table():
 
 
 @pytest.fixture(scope="session")
+def retrieval():
+    """Mean average precision of replicates from another lab, among other labs' wells, for these rows as queries."""
+
+    def score(wells, rows=slice(None)):
+        positives = phenoatlas.Pairs(same="Compound", different="Source")
+        found = phenoatlas.average_precision(
+            wells, positives=positives, negatives=phenoatlas.Pairs(different=["Compound", "Source"])
+        )
+        return found["average_precision"].mask(wells.design.control)[rows].mean()
+
+    return score
+
+
+@pytest.fixture(scope="session")
 def command():
     """Runs the command line in a process of its own."""
 

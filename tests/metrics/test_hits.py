@@ -105,6 +105,20 @@ def test_sharing_a_phenotype_is_active_but_not_distinct(table):
     assert find_hits(wells, score="distinctiveness").query("active")[COMPOUND].tolist() == ["unique"]
 
 
+def test_a_library_of_known_actives_is_not_its_own_null(table):
+    rng = np.random.default_rng(1)
+    mechanisms = 2 * rng.normal(size=(4, 50)) + 1.5 * rng.normal(size=50)
+    effects = rng.dirichlet([0.3] * 4, 80) @ mechanisms
+    wells = planted(table, effects, replicates=3, Compound=np.arange(80).astype(str))
+    stretched = wells.with_matrix(wells.matrix * np.geomspace(0.3, 3, 50))
+    assert find_hits(stretched)["active"].mean() > 0.9
+
+
+def test_controls_that_differ_from_every_other_well_do_not_make_hits(table):
+    wells = planted(table, np.full((80, 50), 0.7), Compound=np.arange(80).astype(str))
+    assert not find_hits(wells)["active"].any()
+
+
 def test_hits_stay_inside_each_context(small_screen):
     lines = {"responds": small_screen(effect=2), "resists": small_screen(active_share=0, seed=1)}
     frame = pd.concat(screen.profiles.to_pandas().assign(Metadata_line=name) for name, screen in lines.items())

@@ -88,8 +88,8 @@ def refuse_misfits(table: pd.DataFrame) -> None:
 def alignment_notes(table: pd.DataFrame) -> list[Note]:
     notes = []
     for verdict, plates in table.groupby("alignment"):
-        noise = f"controls scatter {plates['control_noise'].median():.2f} times as much as the atlas's"
-        shared, retrieval = plates[["shared_hits", "retrieval"]].median()
+        shared, retrieval, scatter = plates[["shared_hits", "retrieval", "control_noise"]].mean()
+        noise = f"controls scatter {scatter:.2f} times as much as the atlas's"
         found = f"{shared:.0f} shared hits have retrieval {retrieval:.2f}, where chance is 0.5"
         parts = [
             found if plates["retrieval"].count() else f"under {FEWEST_SHARED} of the atlas's hits are there to check it"

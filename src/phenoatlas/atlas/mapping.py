@@ -16,8 +16,8 @@ from phenoatlas.correct.registry import METHODS
 from phenoatlas.errors import InputError, listing
 from phenoatlas.prepare.normalize import centring
 from phenoatlas.profiles.blocks import fill
-from phenoatlas.profiles.design import FEWEST_CONTROLS, Selector, as_text
-from phenoatlas.profiles.groups import first_rows, require_finite
+from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Selector, as_text
+from phenoatlas.profiles.groups import distinct_in, first_rows, require_finite
 from phenoatlas.profiles.names import PLATE, short
 from phenoatlas.profiles.roles import plate_columns
 from phenoatlas.profiles.table import Note, Profiles
@@ -73,7 +73,9 @@ def _with_roles(new: Profiles, atlas: "Atlas") -> Profiles:
     naming, own_naming = ([column for column in roles.label if column != roles.dose] for roles in (theirs, ours))
     if naming != own_naming:
         names = np.append(design.names(own_naming, design.label).astype(object), [None])[design.label]
-        metadata = metadata.assign(**dict.fromkeys(set(naming) - set(metadata)), **{naming[-1]: names})
+        metadata = metadata.assign(
+            **{column: None for column in naming if column not in metadata} | {naming[-1]: names}
+        )
     if theirs.dose is None and ours.dose:
         named = metadata[naming[-1]].notna() & (design.label >= 0)
         metadata.loc[named, naming[-1]] = (as_text(metadata[naming[-1]]) + " @ " + as_text(metadata[ours.dose]))[named]
@@ -121,7 +123,9 @@ def _as_fitted(new: Profiles, atlas: "Atlas") -> Profiles:
     design, held = new.design, atlas.table(f"{INDEX}/plates")
     plates, held = describe_plates(new, atlas.index.features.tolist()), held[held["fitted"]]
     namesake, stranded = recognise(plates, held)[1], np.zeros(len(plates), bool)
-    stranded[design.plate[first_rows(design.block)][centring(design) == "screen"]] = True
+    kinds, varied = centring(design), distinct_in(design.block, design.label) >= VARIED_PLATE
+    adrift = (kinds == "screen") | ((kinds == "plate") & ~varied & (atlas.roles.control is not None))
+    stranded[design.plate[first_rows(design.block)][adrift]] = True
     if (lost := stranded & ((namesake < 0) | (plates["Plate"] == ""))).any():
         raise InputError(
             f"{listing(plates['name'][lost], 4) or 'The new data'} cannot be aligned: a new plate needs "

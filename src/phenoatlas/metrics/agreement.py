@@ -16,6 +16,8 @@ from phenoatlas.profiles.table import Profiles
 
 # Among this many perturbations, what unrelated ones have in common is taken to be layout rather than biology.
 LIBRARY = 50
+# The furthest that layout is taken to move all treated wells from the controls, in units of a control's noise.
+LARGEST_OFFSET = 1.3
 MOST_REFERENCE_WELLS = 1024
 MEDIAN_VARIANCE = np.pi / 2
 
@@ -135,7 +137,7 @@ class Agreement:
             self.position = Nuisance(extra, max(0.0, spread - chance), max(2, positions - 1))
 
     def _measure_library(self) -> None:
-        """The median cosine between unrelated perturbations, on one plate and on two."""
+        """The cosine that all unrelated perturbations share, on one plate and on two."""
         self.on_one_plate = self.across_plates = 0.0
         if np.count_nonzero(self.wells) < LIBRARY:
             return
@@ -145,13 +147,15 @@ class Agreement:
         directions = unit(self.departures(rows))
         cosines, unrelated = directions @ directions.T, label[rows][:, None] < label[rows]
         together = block[rows][:, None] == block[rows]
-        typical = []
-        for kind in (unrelated & together, unrelated & ~together):
-            values = cosines[kind] if kind.any() else np.zeros(1)
-            typical.append(float(np.median(values)))
-            # A table sphered on its controls elsewhere has controls more evenly spread than any other well can be.
-            self.variance = max(self.variance, float(MAD_TO_SD * np.median(np.abs(values - typical[-1]))) ** 2)
-        self.on_one_plate, self.across_plates = np.maximum(typical, 0)
+        kinds = [cosines[kind] if kind.any() else np.zeros(1) for kind in (unrelated & together, unrelated & ~together)]
+        typical = np.array([np.median(values) for values in kinds])
+        spread = (MAD_TO_SD * np.array([np.median(np.abs(values - np.median(values))) for values in kinds])) ** 2
+        # A table sphered on its controls elsewhere has controls more evenly spread than any other well can be.
+        sphered = self.variance < 1.3 / directions.shape[1]
+        self.variance = float(np.clip(spread.max(), self.variance, 1 if sphered else 2 * self.variance))
+        # What layout adds to every well is small beside the phenotypes in a library of known actives.
+        most = 1 if sphered else (LARGEST_OFFSET * self.noise / np.median(self.length[rows])) ** 2
+        self.on_one_plate, self.across_plates = np.fmin(typical, most).clip(0)
 
     def effect_size(self) -> np.ndarray:
         """Each label's mean departure, in units of a control well's, less what noise alone would give."""

@@ -32,7 +32,10 @@ def _caveats(scores: Scores) -> list[Note]:
     if np.sum(~replicated) >= LIBRARY and table["active"][~replicated].mean() > 0.8:
         reason = "Nearly every single well is called. If the table was sphered on these controls, that alone can do it."
         notes.append(Note("warning", reason))
-    smallest, tested = table["min_p_value"].median(), table["p_value"].count()
+    elif len(table) >= LIBRARY and table["active"].mean() > 0.9:
+        reason = "Nearly everything is called. Unless these are known actives, check whether the controls are unusual."
+        notes.append(Note("warning", reason))
+    smallest, tested = table["min_p_value"].dropna().median(), table["p_value"].count()
     if smallest * tested > scores.fdr:
         needed = int(np.ceil(smallest * tested / scores.fdr))
         limit = f"This design cannot give most perturbations a p-value under {smallest:.2g}, so "

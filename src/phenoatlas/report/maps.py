@@ -13,6 +13,7 @@ from phenoatlas.search.neighbours import neighbours
 
 MOST_WELLS = 1200
 NEIGHBOURS = 15
+MDE_NEIGHBOURS, MDE_STEPS = 10, 80
 HIGHLIGHTED = 10
 FEWEST_WELLS = 30
 
@@ -71,7 +72,7 @@ def draw_mde(matrix: np.ndarray, seed: int) -> np.ndarray:
     start = principal_scores(directions - directions.mean(0), 2)
     if count < FEWEST_WELLS or np.abs(start).max() < 1e-5:
         return start
-    near = neighbours(directions, directions, 1 + min(NEIGHBOURS, count // 8), "cosine").rows
+    near = neighbours(directions, directions, 1 + min(MDE_NEIGHBOURS, count // 8), "cosine").rows
     pulled = np.stack([np.arange(count).repeat(near.shape[1]), near.ravel()], axis=1)
     pairs = np.sort(np.vstack([pulled, rng.integers(count, size=pulled.shape)]))
     weights, kept = np.repeat(np.array([1, -1], np.float32), len(pulled)), pairs[:, 0] < pairs[:, 1]
@@ -79,8 +80,14 @@ def draw_mde(matrix: np.ndarray, seed: int) -> np.ndarray:
     penalty = penalties.PushAndPull(torch.from_numpy(weights[kept]), penalties.Log1p, penalties.Log)
     problem = pymde.MDE(count, 2, torch.from_numpy(pairs[kept]), penalty, standard)
     first = torch.tensor(start / start.std() + rng.normal(0, 0.01, start.shape), dtype=torch.float32)
-    with torch.enable_grad():
-        return problem.embed(standard.project_onto_constraint(first, inplace=False), max_iter=150).numpy()
+    # On so few wells, PyTorch's threads mostly wait for one another.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.enable_grad():
+            return problem.embed(standard.project_onto_constraint(first, inplace=False), max_iter=MDE_STEPS).numpy()
+    finally:
+        torch.set_num_threads(threads)
 
 
 def choose_map(kind: str) -> str:

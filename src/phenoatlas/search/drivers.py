@@ -27,7 +27,7 @@ def drivers(first: np.ndarray, second: np.ndarray, features: np.ndarray) -> dict
     totals = (products @ shares).clip(0)
     totals /= totals.sum(1, keepdims=True).clip(1e-30)
     leading = [
-        "; ".join(f"{channels[c]} {row[c]:.0%}" for c in order if row[c] > 0)
+        "; ".join(f"{channels[c]} {row[c]:.0%}" for c in order if row[c] >= 0.01)
         for row, order in zip(totals.tolist(), np.argsort(-totals)[:, :CHANNELS_NAMED].tolist(), strict=True)
     ]
     pairs, text = np.arange(len(products)), np.full(len(products), "", object)

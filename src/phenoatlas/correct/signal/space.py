@@ -6,7 +6,7 @@ import numpy as np
 
 from phenoatlas.profiles.groups import lengths, unit
 
-MOST_DIRECTIONS = 384
+MOST_DIRECTIONS, WELLS_A_DIRECTION = 384, 4
 
 
 class Space(NamedTuple):
@@ -31,7 +31,8 @@ def leading_space(wells: np.ndarray) -> Space:
     values, vectors = values[::-1].clip(0), vectors[:, ::-1].T
     # With few wells for their width every well is a direction of its own, and whitening would make all unlike.
     floor = (values.sum() or 1) * (1 / width + 4 / count)
-    kept = min(MOST_DIRECTIONS, width if count >= width else max(1, int(np.sum(values > 1e-5 * values[0]))))
+    # With fewer wells a direction, those that a fit has seen would leave the others a few directions of their own.
+    kept = max(1, min(MOST_DIRECTIONS, width, count // WELLS_A_DIRECTION))
     gains = (1 + np.append(values, 0)[: kept + 1] / floor) ** -0.5
     basis = unit(vectors[:kept] @ directions) if count < width else np.ascontiguousarray(vectors[:kept])
     return Space(basis, (gains[:-1] / gains[-1]).astype(np.float32))

@@ -1,11 +1,13 @@
 """Fit the maps and the filter fold by fold, and apply them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from phenoatlas.correct.signal.model import FEWEST_LINKS, Settings, Spectrum, align, residuals, ridge_map, weight
+from phenoatlas.correct.signal.model import FEWEST_LINKS, Settings, Spectrum, align, residuals, weight
+from phenoatlas.correct.signal.newcomer import Newcomer
 from phenoatlas.correct.signal.space import Space, leading_space
 from phenoatlas.correct.signal.tuning import tune
 from phenoatlas.correct.signal.wells import FOLDS, Wells, describe, sample, scatter
@@ -22,7 +24,7 @@ MOST_WELLS, MOST_PLATES, MOST_BATCHES = 12_000, 32, 64
 class _Fit(NamedTuple):
     """For whitened wells: each group's map, the filter after it, and the gain outside the leading directions."""
 
-    maps: np.ndarray
+    maps: np.ndarray | list[np.ndarray]
     filter: np.ndarray
     rest: np.ndarray
 
@@ -92,31 +94,31 @@ class SignalFilter(Correction):
 
     def _correct(self, profiles: Profiles, state: State) -> np.ndarray:
         """A new plate or batch gets a map of its own if it shares enough perturbations."""
-        design, stored = profiles.design, _Fit(state["maps"], state["filter"], state["rest"])
+        design, stored, order = profiles.design, state["maps"], profiles.design.stable_order(profiles.matrix)
         group, names = _groups(design, bool(state["by_plate"]))
-        fold = np.full(len(group), -1)
-        if "settings" not in state or np.isinf(state["settings"][0]):
-            return _apply(profiles.matrix, state, [stored], group, fold)
-        known, order = numbers_in(state["groups"], names), design.stable_order(profiles.matrix)
-        anchor = np.append(numbers_in(state["anchors"], design.label_names), -1)[design.label]
-        folds = np.random.default_rng(self.seed).permutation(len(state["anchors"])) % FOLDS
-        maps, linked = (
-            [list(stored.maps[known.clip(max=len(stored.maps) - 1)]) for _ in range(FOLDS + 1)],
-            (anchor >= 0) & (known[group] < 0),
-        )
-        rows = spread_out(order[linked[order]], MOST_WELLS)
-        values = scatter(profiles, rows, state["centre"], state["untreated"])
-        points, label = Space(state["basis"], state["gains"]).split(values)[0], anchor[rows]
-
-        def fit(task: tuple[int, np.ndarray, int]) -> None:
-            number, own, hidden = task
-            own = own[folds[label[own]] != hidden]
-            maps[hidden + 1][number] = ridge_map(points[own], label[own], state["consensus"], state["settings"][0])
-
-        mapped = {n: own for n, own in enumerate(members(group[rows])) if len(set(label[own])) >= FEWEST_LINKS}
-        parallel(fit, [(number, own, hidden) for number, own in mapped.items() for hidden in range(-1, FOLDS)])
-        fold = np.where(linked & np.isin(group, list(mapped)), folds[anchor], -1)
-        return _apply(profiles.matrix, state, [stored._replace(maps=np.array(each)) for each in maps], group, fold)
+        known, fold = numbers_in(state["groups"], names), np.full(len(group), -1)
+        maps = [list(stored[known.clip(max=len(stored) - 1)] @ state["filter"])]
+        if "anchors" in state:
+            maps = [maps[0].copy() for _ in range(FOLDS + 1)]
+            anchor = np.append(numbers_in(state["anchors"], design.label_names), -1)[design.label]
+            folds = np.where(
+                anchor < 0, -1, np.random.default_rng(self.seed).permutation(len(state["anchors"]))[anchor] % FOLDS
+            )
+            for number in np.flatnonzero(known < 0):
+                rows = spread_out(order[group[order] == number], MOST_WELLS)
+                if len(set(anchor[rows]) - {-1}) < FEWEST_LINKS:
+                    continue
+                values = scatter(profiles, rows, state["centre"], state["untreated"])
+                points = Space(state["basis"], state["gains"]).split(values)[0]
+                newcomer = Newcomer(points, state["consensus"], stored[-1], state["filter"])
+                labels = [np.where(folds[rows] == hidden, -1, anchor[rows]) for hidden in range(-1, FOLDS)]
+                for each, own in zip(
+                    maps, parallel(partial(newcomer.mapping, ridge=state["settings"][0]), labels), strict=True
+                ):
+                    each[number] = own
+                fold = np.where(group == number, folds, fold)
+        identity = np.eye(len(state["basis"]), dtype=np.float32)
+        return _apply(profiles.matrix, state, [_Fit(each, identity, state["rest"]) for each in maps], group, fold)
 
     def fit_transform(self, profiles: Profiles) -> Profiles:
         corrected = super().fit_transform(profiles)
