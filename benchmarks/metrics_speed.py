@@ -1,15 +1,17 @@
 """Time the metric panel beside scib-metrics on simulated screens, each side in a process of its own.
 
-python benchmarks/metrics_speed.py [--wells 8000 40000] [--sides ours theirs]
+python benchmarks/metrics_speed.py [--wells 8000 40000] [--sides ours theirs] [--limit 200]
 
 Both sides use Euclidean distance, search for their own neighbours and cluster once. Imports and a first run on a
-few wells, which compiles the peer's Numba code, are not timed.
+few wells, which compiles the peer's Numba code (for minutes, the first time), are not timed.
 """
 
 import argparse
 import json
 import logging
+import os
 import sys
+import threading
 import time
 import warnings
 
@@ -51,7 +53,7 @@ def theirs(after, before):
     from sklearn.neighbors import NearestNeighbors
 
     matrix, label, batch = after.matrix, after.design.label, after.design.batch
-    # The peer accepts any search, and at these sizes scikit-learn's exact one is quicker than its own.
+    # The peer accepts any search; scikit-learn's is exact, as ours is, and runs on BLAS.
     distances, rows = NearestNeighbors(n_neighbors=90, algorithm="brute").fit(matrix).kneighbors(matrix)
     found = NeighborsResults(rows, distances)
     yield "ilisi", scib.ilisi_knn(found, batch)
@@ -65,40 +67,59 @@ def theirs(after, before):
     yield "kbet", scib.kbet_per_label(found.subset_neighbors(50), batch, label)
 
 
-def child(side, wells):
+def child(side, wells, limit):
     logging.disable()
     warnings.simplefilter("ignore")
     run = ours if side == "ours" else theirs
     list(run(*screen(1100)))
     tables, results = screen(wells), {}
-    start = time.perf_counter()
+    began = last = time.perf_counter()
+
+    def finish():
+        print(json.dumps([results, time.perf_counter() - began]), flush=True)
+        os._exit(0)
+
+    timer = threading.Timer(limit, finish)
+    timer.daemon = True
+    timer.start()
     for name, value in run(*tables):
-        results[name] = float(value), -start + (start := time.perf_counter())
-    print(json.dumps(results))
+        results[name] = float(value), time.perf_counter() - last
+        last = time.perf_counter()
+    finish()
+
+
+def report(wells, sides, runs):
+    results, totals = zip(*(json.loads(output.splitlines()[-1]) for _, _, output in runs), strict=True)
+    stopped = [len(found) < len(NAMES) for found in results]
+
+    def row(title, cells):
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+    print()
+    row(f"{wells:,} x {FEATURES:,}", [f"{side}: value | seconds" for side in sides])
+    print("|---|" + "--:|--:|" * len(sides))
+    for name in NAMES:
+        row(name, ["{:.4f} | {:.2f}".format(*found[name]) if name in found else "| " for found in results])
+    row("All", [f"| {'stopped at ' * cut}{total:.1f}" for total, cut in zip(totals, stopped, strict=True)])
+    row("Peak memory", [f"| {memory:,.0f} MB" for _, memory, _ in runs])
+    if sides == ["ours", "theirs"] and not stopped[0]:
+        own, peer = (total - found.get("kbet", (0, 0))[1] for total, found in zip(totals, results, strict=True))
+        ratio = f"{'Over ' * stopped[1]}{totals[1] / totals[0]:.1f}x"
+        print(f"\n{ratio}; {peer / own:.1f}x without kBET, which the two define differently.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--wells", nargs="+", type=int, default=[8000])
+    parser.add_argument("--wells", nargs="+", type=int, default=[8000, 40_000])
     parser.add_argument("--sides", nargs="+", default=["ours", "theirs"], choices=["ours", "theirs"])
+    parser.add_argument("--limit", type=float, default=200, help="seconds after which a side is stopped")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        return child(options.sides[0], options.wells[0])
+        child(options.sides[0], options.wells[0], options.limit)
     for wells in options.wells:
-        runs = [process(sys.executable, __file__, "--child", "--sides", s, "--wells", wells) for s in options.sides]
-        results = [json.loads(output.splitlines()[-1]) for _, _, output in runs]
-        print(f"\n| {wells:,} x {FEATURES:,} | " + " | ".join(f"{s}: value | seconds" for s in options.sides) + " |")
-        print("|---|" + "--:|--:|" * len(runs))
-        for name in NAMES:
-            print(f"| {name} | " + " | ".join("{:.4f} | {:.2f}".format(*found[name]) for found in results) + " |")
-        totals = [sum(seconds for _, seconds in found.values()) for found in results]
-        print("| All | " + " | ".join(f"| {total:.1f}" for total in totals) + " |")
-        print("| Peak memory | " + " | ".join(f"| {memory:,.0f} MB" for _, memory, _ in runs) + " |", flush=True)
-        if options.sides == ["ours", "theirs"]:
-            own, peer = (total - found["kbet"][1] for total, found in zip(totals, results, strict=True))
-            print(f"\n{totals[1] / totals[0]:.1f}x; {peer / own:.1f}x without kBET, which the two define differently.")
-    return None
+        command = [sys.executable, __file__, "--child", "--wells", wells, "--limit", options.limit, "--sides"]
+        report(wells, options.sides, [process(*command, side) for side in options.sides])
 
 
 if __name__ == "__main__":

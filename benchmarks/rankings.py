@@ -69,7 +69,7 @@ def print_table(results, metric):
     """The best in bold. For retrieval, + and - mark a difference from the baseline whose interval leaves out 0."""
     values = results[metric].unstack("screen").dropna(how="all")
     values = values[[name for name in SCREENS if name in values]]
-    ranks = values.rank(ascending=False).mean(axis=1).sort_values()
+    ranks = values.rank(ascending=False).mean(axis=1).sort_values(kind="stable")
     print("| Method | " + " | ".join(values) + " | Mean rank |\n|---|" + "--:|" * (values.shape[1] + 1))
     for method, rank in ranks.items():
         cells = []

@@ -70,7 +70,9 @@ class Folder:
             )
 
     def start(self, fingerprint: str, options: Mapping[str, Any]) -> None:
-        if self.manifest.get("fingerprint", fingerprint) != fingerprint and not self.overwrite:
+        written = self.manifest.get("written", {})
+        used = written or any(self.work.glob("*.npz"))
+        if used and self.manifest.get("fingerprint", fingerprint) != fingerprint and not self.overwrite:
             raise InputError(
                 f"{self.path} holds a comparison of other input or options, or by another version. "
                 "Choose another --out, or replace it with --overwrite."
@@ -82,7 +84,6 @@ class Folder:
         if self.overwrite:
             for file in self.work.glob("*.npz"):
                 file.unlink()
-        written = self.manifest.get("written", {})
         self.manifest = {"format": FORMAT, "fingerprint": fingerprint, "options": options, "written": written}
         self._save_manifest()
 

@@ -102,7 +102,7 @@ class Ranking:
             cause = "No method finds replicates better than chance"
         else:
             return self._by_evidence()
-        return Recommendation(AUTO, f"{cause}, so this screen cannot show which method is best. The default is auto.")
+        return Recommendation(AUTO, f"{cause}.")
 
     def _by_evidence(self) -> Recommendation:
         best, *others = sorted(self.eligible, key=lambda name: -self.values[name][0])

@@ -63,6 +63,8 @@ def compare_methods(
         raise InputError("--draws takes a number from 0, and applies to the preprint and normalisation protocols.")
     folder = Folder(Path(out).expanduser(), overwrite)
     screen = load(source, need_label=True, **options)
+    # Rounding depends on the order of rows, and clustering can turn on the last digit.
+    screen = screen.take(screen.design.stable_order(screen.matrix))
     allowed = ~empty_wells(screen.matrix) & (~screen.design.control | ("negcon_map" in rules.metrics))
     panel = Panel(screen, rules.scoring, seed, allowed)
     protocol_recipe(screen, protocol, rules.baseline)  # A screen that the protocol cannot take leaves no folder behind.

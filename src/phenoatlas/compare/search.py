@@ -54,7 +54,7 @@ def search(screen: Profiles, allowed: np.ndarray, draws: int, seed: int, folder:
     for tuning in track(tunings, "Searching epsilon and lambda"):
         with suppress(InputError):  # A small epsilon can leave no well within the preprint's limit.
             rows.append((*tuning, *folder.remembered("draw", tuning, partial(try_draw, tuning))[0]["scores"]))
-    if not rows:
+    if not rows:  # Every draw failed, so let one say why.
         try_draw(tunings[0])
     table = pd.DataFrame(rows, columns=["epsilon", "lambda", "tuning_map", "held_out_map"])
     table = table.sort_values("tuning_map", ascending=False, kind="stable", ignore_index=True)

@@ -81,4 +81,6 @@ class Bench:
                 order[rows] = rng.permutation(rows)
             wells, seconds, warnings = wells.with_matrix(wells.matrix[order]), 0, []
         scores = self.panel.score(wells, self.before, self.protocol.metrics)
+        if not scores.estimates:
+            raise InputError(f"No metric applies to this screen: {'; '.join(dict.fromkeys(scores.skipped.values()))}.")
         return Trial(scores, self.sample.draw(wells.matrix), seconds, warnings)

@@ -39,7 +39,7 @@ def over_wells(
     """The mean over wells, each counted by its share."""
     shares = np.ones(len(label)) if shares is None else shares
     totals, counts = (np.bincount(label, terms, weights.shape[1]) for terms in (values * shares, shares))
-    return Estimate(weights @ totals / (weights @ counts), len(label), np.count_nonzero(counts))
+    return Estimate(weights @ totals / (weights @ counts), len(label), int(np.count_nonzero(counts)))
 
 
 def over_labels(values: np.ndarray, label: np.ndarray, weights: np.ndarray) -> Estimate:

@@ -35,26 +35,34 @@ def batch_silhouette(space: Space, weights: np.ndarray) -> Estimate:
     return over_labels(score[scored], space.label[scored], weights)
 
 
-def kbet(space: Space, weights: np.ndarray) -> Estimate:
-    """The share of wells whose nearest replicates come from the batches in the same proportions as all replicates."""
+def _plausible(observed: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Whether these counts by batch could be a random draw from batches of these sizes."""
     from scipy.special import chdtrc
 
+    k, count = observed.sum(-1, keepdims=True), sizes.sum(-1, keepdims=True)
+    expected = k * sizes / count
+    # They are drawn from few wells without replacement, so they vary less than chi-squared says.
+    terms = np.square(observed - expected) / expected.clip(1e-9) * (count - 1) / (count - k)
+    return chdtrc(np.count_nonzero(sizes, axis=-1) - 1, terms.sum(-1)) >= KBET_LEVEL
+
+
+def kbet(space: Space, weights: np.ndarray) -> Estimate:
+    """The share of wells whose nearest replicates come from the batches in the same proportions as all replicates."""
     score = np.full(len(space.label), np.nan)
     for rows, distances in space.replicates:
         if (count := rows.shape[1]) < KBET_FEWEST_WELLS:
             continue
         member = _indicators(space.batch[rows])
-        shares = member.mean(1, keepdims=True)
-        batches = np.count_nonzero(shares, axis=2, keepdims=True)
-        k = np.minimum(np.clip(count // (4 * batches), 10, 70), count // 2)
+        sizes = member.sum(1, keepdims=True)
+        k = np.minimum(np.clip(count // (4 * np.count_nonzero(sizes, axis=2, keepdims=True)), 10, 70), count // 2)
         ranks = np.argsort(np.argsort(distances - np.eye(count, dtype=np.float32), kind="stable"))
-        observed, expected = (ranks < k).astype(np.float32) @ member, k * shares
-        # The neighbours are drawn from few wells without replacement, so their counts vary less than chi-squared says.
-        terms = np.square(observed - expected) / expected.clip(1e-9) * (count - 1) / (count - k)
-        score[rows] = chdtrc(batches[..., 0] - 1, terms.sum(2)) >= KBET_LEVEL
+        # A label is no test if it would pass even with its neighbours all from its smallest batches.
+        ordered = np.sort(sizes)
+        powerless = _plausible(np.diff(np.minimum(ordered.cumsum(2), k), prepend=0), ordered)
+        score[rows] = np.where(powerless, np.nan, _plausible((ranks < k).astype(np.float32) @ member, sizes))
     scored = ~np.isnan(score)
     if not scored.any():
-        raise NotApplicable(f"no label has {KBET_FEWEST_WELLS} wells or more, spread over two batches")
+        raise NotApplicable(f"no label has {KBET_FEWEST_WELLS} wells or more, with enough in each batch to test")
     return over_labels(score[scored], space.label[scored], weights)
 
 

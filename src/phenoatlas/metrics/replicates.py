@@ -112,12 +112,12 @@ class Replicates:
         total = (positives + negatives).clip(2)
         sums = harmonic(int(total.max()))[total]
         expected = self._label_means((sums + (positives - 1) * (total - sums) / (total - 1)) / total)
-        labels, scored = np.count_nonzero(~np.isnan(expected)), ~np.isnan(precision)
+        labels, scored = int(np.sum(~np.isnan(expected))), ~np.isnan(precision)
         shares = 1 / np.bincount(self.label[scored])[self.label[scored]]
         typical = (
             int(np.quantile(n[scored], 0.5, weights=shares, method="inverted_cdf")) for n in (positives, negatives)
         )
-        null = random_precision(*typical, self.seed)  # type: ignore[call-arg]
+        null = random_precision(next(typical), next(typical), self.seed)
         means = np.random.default_rng(self.seed).choice(null - null.mean(), (len(null), min(labels, 200))).mean(1)
         return float(np.nanmean(expected) + np.quantile(means, 0.999) * min(1, 200 / labels) ** 0.5)
 

@@ -126,7 +126,8 @@ def _colourings(sample: MapSample) -> list[dict[str, Any]]:
         figure = figures.scatter(np.indices((len(rows), 2))[0], groups[rows], colours, hover)
         return {"title": title, "figure": figure, "legend": list(colours.items())[:MOST_IN_LEGEND]}
 
-    columns = {f"Batch ({short(wells.roles.batch)})": wells.roles.batch} if wells.roles.batch else {}
+    batch = wells.roles.batch
+    columns = {f"Batch ({short(batch)})".replace(" (Batch)", ""): batch} if batch else {}
     columns |= {short(column): column for column in matching(metadata, MICROSCOPE_KEYS)[:1]}
     columns |= {short(column): column for column in wells.roles.within}
     found = [colouring(title, as_text(metadata[column])) for title, column in columns.items()]

@@ -116,6 +116,7 @@ def intervals(scores: pd.DataFrame, colours: dict[str, str], title: str) -> Figu
         "y": names,
         "error_x": _bars(scores, LINES),
         "marker": {"color": [colours[name] for name in scores.index], "size": 10},
+        "cliponaxis": False,
         "hovertemplate": "%{y}: %{x}<extra></extra>",
     }
     layout = {
