@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from phenoatlas.atlas.jobs import find_hits as find_hits
     from phenoatlas.atlas.jobs import load as load
     from phenoatlas.atlas.recipe import Recipe as Recipe
+    from phenoatlas.compare.protocols import protocol_recipe as protocol_recipe
     from phenoatlas.compare.run import compare_methods as compare_methods
     from phenoatlas.datasets.fetch import fetch_plates as fetch_plates
     from phenoatlas.datasets.simulate import simulate as simulate
     from phenoatlas.metrics.pairs import Pairs as Pairs
     from phenoatlas.metrics.pairs import average_precision as average_precision
     from phenoatlas.metrics.pairs import mean_average_precision as mean_average_precision
+    from phenoatlas.metrics.panel import score_panel as score_panel
     from phenoatlas.prepare.consensus import consensus as consensus
     from phenoatlas.profiles.table import Profiles as Profiles
     from phenoatlas.profiles.write import write_profiles as write_profiles
@@ -42,6 +44,8 @@ _MODULES = {
     "find_hits": "atlas.jobs",
     "load": "atlas.jobs",
     "mean_average_precision": "metrics.pairs",
+    "protocol_recipe": "compare.protocols",
+    "score_panel": "metrics.panel",
     "show_progress": "progress",
     "simulate": "datasets.simulate",
     "write_profiles": "profiles.write",

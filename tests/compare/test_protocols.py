@@ -7,7 +7,7 @@ from phenoatlas import InputError, correct_profiles
 from phenoatlas.compare import search
 from phenoatlas.compare.protocols import PROTOCOLS, Tuning, protocol_recipe
 from phenoatlas.compare.run import compare_methods
-from phenoatlas.compare.steps import DropSteady, FlooredSphering
+from phenoatlas.correct.protocol_steps import DropSteady, FlooredSphering
 from phenoatlas.metrics.registry import METRICS
 
 

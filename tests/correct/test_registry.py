@@ -165,10 +165,14 @@ def test_needs_controls_only_if_it_says_so(variant):
         close(make(variant).fit_transform(profiles).matrix, fitted(variant)[1].matrix)
 
 
-@pytest.mark.parametrize("name", ["tvn", "mnn", "fastmnn", "scanorama", "rpca", "desc", "scvi"])
-def test_missing_values_and_bad_options_are_named(name):
-    with pytest.raises(InputError, match="missing or infinite"):
+@pytest.mark.parametrize("name", METHODS)
+def test_missing_values_are_refused(name):
+    with pytest.raises(InputError, match="infinite or missing"):
         make(name).fit_transform(with_values(screen(40, 40), (5, 5), np.nan))
+
+
+@pytest.mark.parametrize("name", ["tvn", "mnn", "fastmnn", "scanorama", "rpca", "desc", "scvi"])
+def test_bad_options_are_named(name):
     for option, value in make(name).options.items():
         if not isinstance(value, bool):
             with pytest.raises(InputError, match=option):

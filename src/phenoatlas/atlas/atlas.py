@@ -89,7 +89,9 @@ class Atlas:
     @cached_property
     def recipe(self) -> "Recipe":
         """The fitted steps."""
-        from phenoatlas.atlas.plan import Recipe  # Importing the planner registers every step.
+        # Importing these registers every step.
+        import phenoatlas.correct.protocol_steps  # noqa: F401
+        from phenoatlas.atlas.plan import Recipe
 
         with self.reading(STATE) as folder:
             return Recipe.restore(self.manifest["recipe"], folder)

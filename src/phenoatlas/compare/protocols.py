@@ -7,7 +7,7 @@ import numpy as np
 
 from phenoatlas.atlas.plan import plan
 from phenoatlas.atlas.recipe import Recipe, Stage
-from phenoatlas.compare.steps import DropControls, DropSteady, FlooredSphering
+from phenoatlas.correct.protocol_steps import DropControls, DropSteady, FlooredSphering
 from phenoatlas.correct.registry import METHODS
 from phenoatlas.errors import InputError, check_choice
 from phenoatlas.metrics.registry import METRICS, RETRIEVAL

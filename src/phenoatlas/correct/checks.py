@@ -3,10 +3,7 @@
 from math import inf
 from numbers import Integral, Real
 
-import numpy as np
-
 from phenoatlas.errors import InputError
-from phenoatlas.profiles.blocks import slices
 from phenoatlas.profiles.step import State, Step
 from phenoatlas.profiles.table import Note
 
@@ -21,11 +18,6 @@ def check_positive(step: Step, *options: str) -> None:
     for option in options:
         if not (isinstance(value := getattr(step, option), Real) and 0 < float(value) < inf):
             raise InputError(f"{option} of {step.name} must be a number above 0, not {value!r}.")
-
-
-def check_finite(step: Step, matrix: np.ndarray) -> None:
-    if not all(np.isfinite(matrix[part]).all() for part in slices(*matrix.shape)):
-        raise InputError(f"The {step.name} step cannot take missing or infinite values. Prepare the profiles first.")
 
 
 def warning_about(state: State, key: str, reason: str) -> list[Note]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_finite, check_whole
+from phenoatlas.correct.checks import check_whole
 from phenoatlas.errors import check_choice
 from phenoatlas.profiles.blocks import project
 from phenoatlas.profiles.groups import unit
@@ -39,7 +39,6 @@ class KeepComponents(Correction):
             check_whole(self, components=1)
 
     def _fit_context(self, profiles: Profiles) -> State:
-        check_finite(self, profiles.matrix)
         wells = profiles.matrix[profiles.design.stable_order(profiles.matrix)]
         centre = wells.mean(0, float).astype(np.float32)
         wells -= centre

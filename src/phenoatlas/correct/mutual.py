@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_finite, check_whole, warning_about
+from phenoatlas.correct.checks import check_whole, warning_about
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import fill
 from phenoatlas.profiles.groups import lengths
@@ -40,7 +40,6 @@ class Matching(Correction):
 
     def _fit_and_correct(self, profiles: Profiles) -> tuple[State, np.ndarray]:
         design, matrix = profiles.design, profiles.matrix
-        check_finite(self, matrix)
         sizes, order = np.bincount(design.batch), design.stable_order(matrix)
         small = sizes <= self.k
         order = order[np.argsort(small[design.batch[order]], kind="stable")]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_finite, check_whole
+from phenoatlas.correct.checks import check_whole
 from phenoatlas.errors import InputError, check_installed
 from phenoatlas.profiles.blocks import fill
 from phenoatlas.profiles.step import Correction, State
@@ -44,7 +44,6 @@ class Encoding(Correction):
 
     def _fit_context(self, profiles: Profiles) -> State:
         check_installed(self.name, EXTRA, self.modules)
-        check_finite(self, profiles.matrix)
         if len(profiles) < FEWEST_WELLS:
             raise InputError(f"{self.name} needs {FEWEST_WELLS} wells or more to train on, and found {len(profiles)}.")
         import torch
@@ -58,7 +57,6 @@ class Encoding(Correction):
 
     def _encode(self, profiles: Profiles, state: State, inputs: Callable[[slice], np.ndarray]) -> np.ndarray:
         """The stored layers, with a ReLU between each two, on the inputs for each run of rows."""
-        check_finite(self, profiles.matrix)
         depth = sum(key.startswith("weights") for key in state)
 
         def block(part: slice) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenoatlas.correct.checks import check_finite, check_positive, warning_about
+from phenoatlas.correct.checks import check_positive, warning_about
 from phenoatlas.correct.sphering import FOLDS, Sphering
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import members, project
@@ -37,7 +37,6 @@ class TVN(Correction):
         return self._fit_and_correct(profiles)[0]
 
     def _fit_and_correct(self, profiles: Profiles) -> tuple[State, np.ndarray]:
-        check_finite(self, profiles.matrix)
         if (controls := profiles.design.control.sum()) < FOLDS:
             raise InputError(f"TVN needs {FOLDS} control wells or more, and found {controls}. See --control.")
         pooled, matrix = Sphering(epsilon=None if self.ridge is None else 0)._fit_and_correct(profiles)
@@ -50,7 +49,6 @@ class TVN(Correction):
         def fit(number: int) -> State:
             return {key: state[f"{number}/{key}"] for key in ("centre", "weights")}
 
-        check_finite(self, profiles.matrix)
         whitened = profiles.with_matrix(project(profiles.matrix, **fit(0)))
         self._align(whitened, {name: fit(number) for number, name in enumerate(state["batches"].tolist(), 1)})
         return whitened.matrix

@@ -205,7 +205,8 @@ class Agreement:
         # Whatever all of a group's wells share also widens the chance agreement between them.
         widened = chance * (1 + (parts - 1) * common) ** 2
         by_position = at_position**2 * self.position.variance
-        by_layout = by_position + in_line**2 * self.line.variance
+        # An offset between the controls and all other wells is larger in some positions than in others.
+        by_layout = by_position + in_line**2 * self.line.variance + (at_position * self.across_plates) ** 2
         variance = widened + by_layout
         # A few positions are far worse than the rest, so the layout's share is given an exponential tail.
         skew = (skew * widened**1.5 + 2 * by_layout**1.5) / variance**1.5

@@ -11,30 +11,13 @@ from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import members, parallel
 from phenoatlas.profiles.columns import SITE_KEYS, TIME_KEYS
 from phenoatlas.profiles.design import group_codes
+from phenoatlas.profiles.groups import mean, median
 from phenoatlas.profiles.metadata import place_columns, with_standard_values
 from phenoatlas.profiles.names import CELL_COUNT, COUNT_KEYS, WELL, find, matching
 from phenoatlas.profiles.parts import Load, Part, Piece, Stash, finite
 from phenoatlas.profiles.table import Note
 
-
-def _median(values: np.ndarray) -> np.ndarray:
-    # A vectorised sort is quicker than selection, and puts NaN last.
-    ordered = np.array(values.T, order="C")
-    ordered.sort(axis=1)
-    counts = np.full(len(ordered), len(values))
-    gaps = np.isnan(ordered[:, -1])
-    counts[gaps] -= np.isnan(ordered[gaps]).sum(axis=1)
-    each = np.arange(len(ordered))
-    return (ordered[each, (counts - 1) // 2].astype(np.float64) + ordered[each, counts // 2]) / 2
-
-
-def _mean(values: np.ndarray) -> np.ndarray:
-    present = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        return values.sum(axis=0, dtype=np.float64, where=present) / present.sum(axis=0)
-
-
-SUMMARIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"median": _median, "mean": _mean}
+SUMMARIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"median": median, "mean": mean}
 
 
 def summarise(pieces: list[Piece], wells: np.ndarray, shape: tuple[int, int], how: str, stash: Stash) -> np.ndarray:

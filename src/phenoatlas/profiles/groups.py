@@ -115,6 +115,8 @@ def first_rows(codes: np.ndarray) -> np.ndarray:
     return first[present >= 0]
 
 
-def require_finite(matrix: np.ndarray) -> None:
+def require_finite(matrix: np.ndarray, user: str = "Scoring", remedy: str = "Correct") -> None:
     if not all(parallel(lambda part: np.isfinite(matrix[part]).all(), slices(*matrix.shape))):
-        raise InputError("Profiles with missing values cannot be scored. Correct them first, which fills the gaps.")
+        raise InputError(
+            f"{user} cannot take infinite or missing values. {remedy} the profiles first, to fill the gaps."
+        )

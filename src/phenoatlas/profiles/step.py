@@ -8,6 +8,7 @@ import numpy as np
 
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import allocate, members
+from phenoatlas.profiles.groups import require_finite
 from phenoatlas.profiles.table import Profiles
 
 State = dict[str, np.ndarray]
@@ -78,6 +79,7 @@ class Correction(Step):
         return features
 
     def _each_context(self, profiles: Profiles, correct: Any) -> Profiles:
+        require_finite(profiles.matrix, f"The {self.name} step", "Prepare")
         design, features = profiles.design, self._output_features(profiles.features)
         names, groups = design.names(profiles.roles.within, design.context), members(design.context)
         if len(groups) == 1:
@@ -93,6 +95,7 @@ class Correction(Step):
         return {**joined, "contexts": np.array(list(states), str)}
 
     def _fit(self, profiles: Profiles) -> State:
+        require_finite(profiles.matrix, f"The {self.name} step", "Prepare")
         design = profiles.design
         names, groups = design.names(profiles.roles.within, design.context), members(design.context)
         parts = (profiles.take(rows) if len(groups) > 1 else profiles for rows in groups)

@@ -80,25 +80,20 @@ def _table(index: Index, queries: Perturbations, found: _Candidates, top: int, l
 
 def _votes(index: Index, queries: Perturbations, found: _Candidates) -> dict[str, np.ndarray]:
     """Each query's likeliest mechanism or target, by its closest annotated matches of other compounds."""
-    roles, votes = index.roles, {}
-    near = index.table.iloc[found.rows[:, :CANDIDATES].ravel()]
-    shape = found.rows[:, :CANDIDATES].shape
-    eligible = found.p_value[:, :CANDIDATES] <= VOTER_P_VALUE
-    naming = [column for column in roles.label if column != roles.dose][-1:] + matching(near, NAME_KEYS)[:1]
-    for column in (column for column in naming if column in queries.table):
-        own = as_text(queries.table[column])[:, None]
-        eligible &= (as_text(near[column]).reshape(shape) != own) | (own == "")
-    columns = [column for column in matching(near, MECHANISM_KEYS) if column not in roles.label]
-    for column in columns[:2]:
-        terms = as_text(near[column]).reshape(shape)
-        rows = zip(terms, found.similarity, eligible & (terms != ""), strict=True)
-        winners, support = zip(
-            *(_vote(text[voting], near_[: shape[1]][voting]) for text, near_, voting in rows), strict=True
-        )
-        votes[f"likely_{short(column)}"], votes[f"likely_{short(column)}_support"] = (
-            np.array(winners, object),
-            np.array(support),
-        )
+    roles = index.roles
+    votes: dict[str, np.ndarray] = {}
+    similarity, eligible = found.similarity[:, :CANDIDATES], found.p_value[:, :CANDIDATES] <= VOTER_P_VALUE
+    rows, places = np.unique(found.rows[:, :CANDIDATES], return_inverse=True)
+    naming = [column for column in roles.label if column != roles.dose][-1:] + matching(index.table, NAME_KEYS)[:1]
+    for column in (column for column in dict.fromkeys(naming) if column in queries.table):
+        own = queries.table[column].fillna("").to_numpy()[:, None]
+        eligible &= (index.table[column].iloc[rows].fillna("").to_numpy()[places] != own) | (own == "")
+    for column in [column for column in matching(index.table, MECHANISM_KEYS) if column not in roles.label][:2]:
+        terms = as_text(index.table[column].iloc[rows])[places]
+        ballots = zip(terms, similarity, eligible & (terms != ""), strict=True)
+        winners, support = zip(*(_vote(text[voting], near[voting]) for text, near, voting in ballots), strict=True)
+        name = f"likely_{short(column)}"
+        votes |= {name: np.array(winners, object), f"{name}_support": np.array(support)}
     return votes
 
 

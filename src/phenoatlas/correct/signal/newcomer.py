@@ -3,15 +3,17 @@
 import numpy as np
 
 from phenoatlas.correct.signal.model import ridge_map
+from phenoatlas.correct.signal.space import principal
 from phenoatlas.profiles.groups import lengths, unit
 
 LARGEST_RIDGE, LEAST_SHRINKAGE = 2.0, 0.6
 
 
 def _whitener(rows: np.ndarray, shrinkage: float, power: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(rows.T @ rows)
-    shrunk = (1 - shrinkage) * values.clip(0) / (values.mean() or 1) + shrinkage
-    return (vectors * shrunk**-power) @ vectors.T
+    """The rows' covariance, shrunk towards a sphere, to a negative power; directions they lack keep a gain of 1."""
+    (values, directions), width = principal(rows), rows.shape[1]
+    gains = (1 + (1 / shrinkage - 1) * values * width / (values.sum() or 1)) ** -power
+    return np.eye(width, dtype=np.float32) + (directions.T * (gains - 1)) @ directions
 
 
 class Newcomer:
