@@ -61,6 +61,7 @@ def test_unknown_compounds_find_their_like_from_the_controls_alone(built, new, s
 
 def test_features_align_by_name_and_roles_by_meaning(built, new):
     other = new[new.columns[::-1]].assign(extra=1.0).rename(columns={COMPOUND: "treatment"}).replace("DMSO", "vehicle")
+    other["treatment"] = other["treatment"].str.upper()
     np.testing.assert_allclose(built.map(other).profiles.matrix, built.map(new).profiles.matrix, atol=1e-4)
 
 

@@ -36,7 +36,7 @@ def test_one_wild_value_does_not_rule_a_wells_direction(small_screen):
     raw.matrix[5, 40] = 1e12
     wild = correct_profiles(raw, method="none")
     rows = [pd.Series(wells.matrix[5], wells.features) for wells in (clean, wild)]
-    assert rows[0].corr(rows[1]) > 0.6
+    assert rows[0].corr(rows[1]) > 0.7
 
 
 def test_a_pooled_scale_is_steadier_with_few_controls(small_screen):

@@ -26,7 +26,7 @@ def test_rank_normal_places_new_wells_among_the_fitted(small_screen):
 
 @given(arrays(np.float32, 30, elements=st.floats(width=32, allow_nan=False)))
 def test_compression_is_a_bounded_arcsinh(values):
-    np.testing.assert_allclose(compress(values), 2 * np.arcsinh(values.clip(-100, 100) / 2), atol=1e-5)
+    np.testing.assert_allclose(compress(values, 2, 100), 2 * np.arcsinh(values.clip(-100, 100) / 2), atol=1e-5)
 
 
 def test_outlying_wells_are_dropped_and_named(table):

@@ -8,7 +8,7 @@ from phenoatlas.profiles.read import read_profiles
 
 
 def column(profiles, name):
-    return list(profiles.metadata[f"Metadata_{name}"])
+    return [value if value == value else None for value in profiles.metadata[f"Metadata_{name}"]]
 
 
 @given(

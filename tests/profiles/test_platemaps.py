@@ -13,7 +13,7 @@ GRID = ",1,2,3\nA,DMSO,x,NA\nB,007,y,z\n"
 
 
 def column(profiles, name):
-    return list(profiles.metadata[f"Metadata_{name}"])
+    return [value if value == value else None for value in profiles.metadata[f"Metadata_{name}"]]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from phenoatlas import InputError
+from phenoatlas import InputError, load
 from phenoatlas.profiles.roles import describe_roles
 
 
@@ -31,6 +31,13 @@ def test_the_control_column_beats_the_solvent_and_blank_is_no_perturbation(table
     assert wells.design.control.tolist() == [True, True, False, False]
     assert wells.design.label.tolist() == [-1, -1, 0, -1]
     assert wells.notes[-1].items == ("P A04",)
+
+
+def test_a_label_is_one_however_it_is_typed_but_a_gene_keeps_its_case(table):
+    wells = table(np.eye(6), Compound=["Taxol", "taxol", "taxol.", "taxol", "dmso", "DMSO"], gene=["Myc", "MYC"] * 3)
+    assert wells.design.label.tolist() == [0, 0, 0, 0, -1, -1]
+    assert wells.notes[0].items == ("Taxol as taxol", "dmso as DMSO", "taxol. as taxol")
+    assert load(wells, label="gene", control="none").design.label.max() == 1
 
 
 def test_positive_controls_are_not_negative_ones(table):

@@ -20,6 +20,7 @@ from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Selector, 
 from phenoatlas.profiles.groups import distinct_in, first_rows, require_finite
 from phenoatlas.profiles.names import PLATE, short
 from phenoatlas.profiles.roles import plate_columns
+from phenoatlas.profiles.spelling import one_spelling
 from phenoatlas.profiles.table import Note, Profiles
 from phenoatlas.search.index import Perturbations
 
@@ -55,7 +56,9 @@ def read_new(atlas: "Atlas", source: Any, **options: Unpack[ScreenOptions]) -> P
             f"This atlas was corrected by {method}, which cannot take new data. These can: {listing(able)}."
         )
     new = load(source, need_label=True, like=atlas.roles, **options)
-    return _with_features(_with_roles(new, atlas), atlas)
+    conformed = _with_features(one_spelling(_with_roles(new, atlas), atlas.index.table), atlas)
+    announce(conformed.notes[len(new.notes) :])
+    return conformed
 
 
 def _with_roles(new: Profiles, atlas: "Atlas") -> Profiles:
@@ -107,8 +110,7 @@ def _with_features(new: Profiles, atlas: "Atlas") -> Profiles:
         )
     if len(lacking):
         reason = f"{len(lacking):,} of the atlas's {len(used):,} features are missing, and count as unchanged"
-        announce([note := Note("warning", reason, tuple(lacking.tolist()))])
-        new = new.noting(note)
+        new = new.noting(Note("warning", reason, tuple(lacking.tolist())))
     columns = pd.Index(new.features).get_indexer(pd.Index(wanted))
     absent = np.where(np.isin(wanted, lacking), np.float32("nan"), np.float32(0))
     matrix = fill((len(new), len(wanted)), lambda part: np.where(columns < 0, absent, new.matrix[part][:, columns]))

@@ -37,7 +37,7 @@ def search(screen: Profiles, allowed: np.ndarray, draws: int, seed: int, folder:
     """A third of the compounds with replicates in other batches choose, by their cross-batch mAP."""
     design, compound = screen.design, compounds(screen.design)
     codes, unit = apart(design)
-    shared = np.unique(compound[np.append(distinct_in(design.label, codes), 0)[design.label] > 1])
+    shared = np.unique(compound[np.append(distinct_in(design.label, codes), [0])[design.label] > 1])
     if len(shared) < FEWEST_COMPOUNDS:
         raise InputError(
             f"The search needs {FEWEST_COMPOUNDS} compounds with a replicate in another {unit}, and there are "

@@ -58,7 +58,7 @@ class Sphering(Correction):
             ridge, shrinkage, held_out = _cross_fit(
                 standard, products, position_folds(profiles.design.position[rows], FOLDS)
             )
-            gains = (shrinkage * ridge + (1 - shrinkage) * np.append(values, 0) / (len(rows) - 1)) ** -0.5
+            gains = (shrinkage * ridge + (1 - shrinkage) * np.append(values, [0]) / (len(rows) - 1)) ** -0.5
         else:
             # Directions that the controls do not span are scaled like the weakest that they do.
             spanned = values > 1e-11 * values[0]
@@ -111,15 +111,15 @@ def _cross_fit(controls: np.ndarray, products: np.ndarray, fold: np.ndarray) -> 
         rest = controls[fold != number] - centre if kept < width else None
         values, vectors = _spectrum(products - held.T @ held - kept * np.outer(centre, centre), rest)
         held, vectors = held - centre, vectors.astype(np.float32)
-        return held, held @ vectors, vectors, np.append(values, 0) / (kept - 1)
+        return held, held @ vectors, vectors, np.append(values, [0]) / (kept - 1)
 
     fits = parallel(fit, range(FOLDS))
     loss = np.zeros(len(SHRINKAGES))
     for held, projected, vectors, values in fits:
         variances = SHRINKAGES[:, None] * ridge + np.outer(1 - SHRINKAGES, values)
         along = np.square(projected).sum(0, np.float64)
-        energy = np.append(along, max(0, np.square(held).sum(dtype=np.float64) - along.sum()))
-        directions = np.append(np.ones(len(along)), width - vectors.shape[1])
+        energy = np.append(along, [max(0, np.square(held).sum(dtype=np.float64) - along.sum())])
+        directions = np.append(np.ones(len(along)), [width - vectors.shape[1]])
         loss += (energy / variances).sum(1) + len(held) * np.log(variances) @ directions
     shrinkage = float(SHRINKAGES[loss.argmin()])
     sphered = np.empty_like(controls)

@@ -115,7 +115,7 @@ class StandIn(Effects):
         rng = np.random.default_rng(self.seed)
         layout = self.layout(rng)
         truth, mechanism = self._compounds(rng, layout.compound.max() + 1)
-        shared, strength = self._directions(rng, self.mechanisms), np.append(truth["strength"], 0)
+        shared, strength = self._directions(rng, self.mechanisms), np.append(truth["strength"], [0])
 
         def biology(plate: int) -> np.ndarray:
             # Drawn afresh from each compound's own seed: the full library's signatures would take 1.5 GB.

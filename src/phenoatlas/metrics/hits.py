@@ -51,7 +51,7 @@ class Scores:
     def _test(self, parent: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """A hit must pass both tests: the ranking, unless no random ranking beat it, and replicate agreement."""
         label = self.design.label
-        group = label if parent is None else np.append(parent, -1)[label]
+        group = label if parent is None else np.append(parent, [-1])[label]
         against = self._against_controls if self.controlled else self._against_others
         found = against(group) if parent is None else against(group, label)
         units = self.agreement.wells if parent is None else np.bincount(parent[parent >= 0])

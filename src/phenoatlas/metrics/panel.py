@@ -71,7 +71,7 @@ class Panel:
     def spaces(self, wells: Profiles, before: Profiles | None = None) -> Iterator[tuple[Space, np.ndarray]]:
         """For each context with two labels and some replicates, its space and its labels' weights."""
         design = self.wells.design
-        sizes = np.append(np.bincount(design.label[design.label >= 0]), 0)[design.label]
+        sizes = np.append(np.bincount(design.label[design.label >= 0]), [0])[design.label]
         for rows in members(np.where(sizes >= max(1, self.scoring.fewest_replicates), design.context, -1)):
             labels = np.unique(design.label[rows])
             if 1 < len(labels) < len(rows):

@@ -6,6 +6,7 @@ import numpy as np
 
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import allocate, fill, parallel, slices
+from phenoatlas.profiles.groups import lengths
 from phenoatlas.profiles.step import State, Step
 from phenoatlas.profiles.table import Note, Profiles
 
@@ -23,7 +24,10 @@ def compress(values: np.ndarray, knee: float = KNEE, limit: float = LIMIT) -> np
 
 @dataclass(kw_only=True)
 class Compress(Step):
-    """Shrink normalised values past `knee` logarithmically, cap them at `limit`, and set missing ones to 0."""
+    """Cap normalised values at `limit`, shrink those past `knee` logarithmically, and set missing ones to 0.
+
+    Past the knee, no value may exceed half of its well's length: a lone spike is an artefact, not a phenotype.
+    """
 
     name = "compress"
     knee: float = KNEE
@@ -33,10 +37,12 @@ class Compress(Step):
         return {}
 
     def _transform(self, profiles: Profiles) -> Profiles:
-        matrix = profiles.matrix
-        return profiles.with_matrix(
-            fill(matrix.shape, lambda part: compress(matrix[part], self.knee, self.limit), 1 << 16)
-        )
+        def block(part: slice) -> np.ndarray:
+            values = compress(profiles.matrix[part], self.knee, self.limit)
+            cap = np.maximum(lengths(values) / 2, self.knee)[:, None]
+            return np.clip(values, -cap, cap, out=values)
+
+        return profiles.with_matrix(fill(profiles.matrix.shape, block, 1 << 16))
 
 
 @dataclass(kw_only=True)

@@ -12,6 +12,7 @@ from phenoatlas.profiles import names
 from phenoatlas.profiles.design import Roles, Selector, as_text, group_codes
 from phenoatlas.profiles.groups import distinct_in
 from phenoatlas.profiles.names import BATCH_FOLDER, PLATE, WELL, find, matching, require, short
+from phenoatlas.profiles.spelling import one_spelling
 from phenoatlas.profiles.table import Note, Profiles
 
 Names = str | Sequence[str] | None
@@ -87,7 +88,7 @@ def assign_roles(
         dose=next(iter(matching(labels[1:], names.DOSE_KEYS)), known.dose if known.dose in labels else None),
         count=known.count or next(iter(matching(metadata, names.COUNT_KEYS)), None),
     )
-    assigned = replace(profiles, roles=roles)
+    assigned = one_spelling(replace(profiles, roles=roles))
     if not labels and need_label:
         return _label_by_well(assigned, asked=off(label))
     if labels and not label and not known.label:
@@ -246,7 +247,7 @@ def _better_links(profiles: Profiles) -> list[Note]:
     def linked(column: str) -> float:
         text = as_text(metadata[column])
         codes = np.where(design.control | (text == ""), -1, pd.factorize(text)[0])
-        return float(np.mean(np.append(distinct_in(codes, design.batch), 0)[codes] > 1))
+        return float(np.mean(np.append(distinct_in(codes, design.batch), [0])[codes] > 1))
 
     chosen, *others = dict.fromkeys([profiles.roles.label[0], *_existing(metadata, LABELS)])
     specific = [c for c in others if 2 * metadata[c].nunique() >= metadata[chosen].nunique()]

@@ -160,5 +160,12 @@ def _write_h5ad(frame: pd.DataFrame, matrix: np.ndarray, features: tuple[str, ..
     obs = pd.DataFrame(columns, index=pd.Index(map(str, range(len(frame))), object))
     data = anndata.AnnData(matrix, obs, pd.DataFrame(index=pd.Index(features, object)))
     # Through a Python file a full disk is an OSError; HDF5's own driver can crash the process on it.
-    with draft.open("w+b") as file, h5py.File(file, "w") as store:
-        anndata.io.write_elem(store, "/", data)
+    with draft.open("w+b") as file:
+        store = h5py.File(file, "w")
+        try:
+            anndata.io.write_elem(store, "/", data)
+        except BaseException:
+            with suppress(Exception):  # Closing fails in turn, and would hide the cause.
+                store.close()
+            raise
+        store.close()

@@ -43,7 +43,7 @@ class Perturbations:
     def rows_of(self, keys: pd.Series) -> np.ndarray:
         """The row with each key, or -1."""
         first = np.flatnonzero(~self.table[KEY].duplicated())
-        return np.append(first, -1)[pd.Index(self.table[KEY].iloc[first]).get_indexer(pd.Index(keys))]
+        return np.append(first, [-1])[pd.Index(self.table[KEY].iloc[first]).get_indexer(pd.Index(keys))]
 
     def take(self, rows: np.ndarray) -> "Perturbations":
         table = self.table.iloc[rows].reset_index(drop=True)
@@ -63,7 +63,7 @@ class Index(Perturbations):
         for rows in members(found.context):
             rows = spread_out(rows, MOST_BACKGROUND)
             pairs = (found.vectors[rows] @ found.vectors[rows].T)[compound[rows][:, None] < compound[rows]]
-            ordered = np.append(np.sort(pairs), np.inf)
+            ordered = np.append(np.sort(pairs), [np.inf])
             background.append(ordered[np.ceil((1 - TAIL) * (len(pairs) + 1) - 1).clip(0).astype(int)])
         return cls(found.table, found.vectors, found.patterns, found.features, found.roles, np.array(background))
 

@@ -33,7 +33,7 @@ def align(wells: Wells, groups: int, ridge: float) -> tuple[np.ndarray, np.ndarr
     """Each group's map, then their mean, which serves any other group; and the mapped wells."""
     points, label, maps = wells.points, wells.label, {}
     if np.isfinite(ridge):
-        linked, consensus = np.append(distinct_in(label, wells.group) > 1, False)[label], group_means(points, label)
+        linked, consensus = np.append(distinct_in(label, wells.group) > 1, [False])[label], group_means(points, label)
         for group, rows in enumerate(members(np.where(linked, wells.group, -1))):
             if len(np.unique(label[rows])) >= FEWEST_LINKS:
                 maps[group] = ridge_map(points[rows], label[rows], consensus, ridge)

@@ -39,5 +39,5 @@ def leading_space(wells: np.ndarray) -> Space:
     floor = (values.sum() or 1) * (1 / width + 4 / count)
     # With fewer wells a direction, those that a fit has seen would leave the others a few directions of their own.
     kept = max(1, min(MOST_DIRECTIONS, width, count // WELLS_A_DIRECTION))
-    gains = (1 + np.append(values, 0)[: kept + 1] / floor) ** -0.5
+    gains = (1 + np.append(values, [0])[: kept + 1] / floor) ** -0.5
     return Space(directions[:kept].copy(), (gains[:-1] / gains[-1]).astype(np.float32))

@@ -100,7 +100,7 @@ class SignalFilter(Correction):
         maps = [list(stored[known.clip(max=len(stored) - 1)] @ state["filter"])]
         if "anchors" in state:
             maps = [maps[0].copy() for _ in range(FOLDS + 1)]
-            anchor = np.append(numbers_in(state["anchors"], design.label_names), -1)[design.label]
+            anchor = np.append(numbers_in(state["anchors"], design.label_names), [-1])[design.label]
             folds = np.where(
                 anchor < 0, -1, np.random.default_rng(self.seed).permutation(len(state["anchors"]))[anchor] % FOLDS
             )
