@@ -89,6 +89,25 @@ def test_pure_noise_is_not_ranked_not_even_after_auto(small_screen, tmp_path):
     assert "better than chance" in found.recommendation.reason
 
 
+def test_auto_gets_no_credit_for_making_plates_of_one_map_alike(small_screen, tmp_path):
+    design = dict(labs=3, plates_per_batch=4, compounds=320, layout="fixed", position_effect=0)
+    found = run(small_screen(active_share=0, features=100, **design).profiles, tmp_path, "auto")
+    retrieval = found.scores.query("metric == 'cross_batch_map'").set_index("method")["value"]
+    assert retrieval["auto"] > 1.4 * retrieval["uncorrected"]
+    assert found.ranking.empty and not found.recommendation.evidence
+
+
+def test_the_placebo_leaves_a_real_gain_standing(screen, tmp_path):
+    ranking = run(screen, tmp_path, "auto").ranking.set_index("method")
+    assert ranking["above_chance"]["auto"] and ranking["placebo_gain"]["auto"] < ranking["gain"]["auto"]
+
+
+def test_a_few_compounds_give_scores_but_no_ranking(small_screen, tmp_path):
+    found = run(small_screen(compounds=4, effect=2, active_share=1).profiles, tmp_path)
+    assert found.ranking.empty and found.recommendation.reason.startswith("Under 5 compounds")
+    assert {"cross_batch_map", "overall"} <= set(found.scores["metric"])
+
+
 def test_the_choice_does_not_grade_itself():
     rng = np.random.default_rng(0)
     equals = [rng.normal(size=(12, 50)) for _ in range(100)]

@@ -62,6 +62,13 @@ def test_only_new_methods_and_damaged_results_are_run_again_unless_overwritten(s
     assert tried[2:] == ["uncorrected", "shuffled", "tvn"]
 
 
+def test_results_of_other_code_are_not_reused(screen, tmp_path, tried, monkeypatch):
+    run(screen, tmp_path, "combat")
+    monkeypatch.setattr("phenoatlas.compare.folder.source_digest", lambda: "after an update")
+    run(screen, tmp_path, "combat")
+    assert tried == ["uncorrected", "shuffled", "combat"] * 2
+
+
 def test_results_of_other_input_or_options_are_neither_reused_nor_replaced(screen, tmp_path):
     run(screen, tmp_path)
     kept, matrix, frame = contents(tmp_path), screen.matrix.copy(), screen.to_pandas()

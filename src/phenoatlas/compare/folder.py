@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -30,6 +31,12 @@ Arrays = dict[str, np.ndarray]
 
 def digest(value: object) -> str:
     return hashlib.sha256(value if isinstance(value, bytes) else json.dumps(value, default=str).encode()).hexdigest()
+
+
+@cache
+def source_digest() -> str:
+    """A clone's code changes under one version number."""
+    return digest([digest(file.read_bytes()) for file in sorted(Path(__file__).parents[1].rglob("*.py"))])
 
 
 def fingerprint(screen: Profiles, options: Mapping[str, Any]) -> str:
@@ -97,7 +104,7 @@ class Folder:
 
     def remembered(self, name: str, depends_on: object, work: Callable[[], Arrays]) -> tuple[Arrays, bool]:
         """The result of some work, and whether an earlier run had already done it."""
-        key = digest([self.manifest["fingerprint"], name, depends_on])[:24]
+        key = digest([self.manifest["fingerprint"], source_digest(), name, depends_on])[:24]
         file = self.work / f"{re.sub(r'[^a-z0-9-]', '_', name)}.{key}.npz"
         with suppress(OSError, ValueError, EOFError, BadZipFile), file.open("rb") as stream, np.load(stream) as stored:
             return dict(stored), True

@@ -1,6 +1,6 @@
 """From each method's scores to an overall score, a ranking and a recommendation."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -64,16 +64,28 @@ class Ranking:
     """Orders methods by cross-batch retrieval. Mixing scores cannot, since noise mixes best of all."""
 
     def __init__(
-        self, scores: dict[str, Scores], panel: Panel, baseline: str, chance: float | None, barred: Collection[str] = ()
+        self,
+        scores: dict[str, Scores],
+        panel: Panel,
+        baseline: str,
+        chance: float | None,
+        placebo: Mapping[str, float],
+        barred: Collection[str] = (),
     ) -> None:
-        """`chance` is the most that noise scores, or None if there is no retrieval. `barred` are not recommended."""
+        """`chance` is the most that noise scores, or None if there is no retrieval.
+
+        `placebo` is what each method gains with no replicates to find. `barred` are not recommended.
+        """
         self.scores, self.panel, self.baseline, self.chance, self.barred = scores, panel, baseline, chance, barred
         self.eligible = [name for name in scores if name != SHUFFLED and name not in barred]
         self.unit = apart(panel.wells.design)[1]
         self.labels = np.flatnonzero(~np.isnan(scores[baseline].retrieval))
         self.compounds = len(np.unique(panel.compound[self.labels]))
         self.values = {name: found.estimates[RETRIEVAL].values for name, found in scores.items() if chance}
-        self.above = [name for name, v in self.values.items() if chance and v[0] > chance and name != SHUFFLED]
+        self.placebo = placebo
+        # Twice, since one placebo run is itself noisy.
+        earned = {name: values[0] - 2 * placebo[name] for name, values in self.values.items() if name != SHUFFLED}
+        self.above = [name for name, value in earned.items() if chance and value > chance]
 
     def doubt(self, name: str) -> str:
         """Why a method gets no overall score, if it gets none."""
@@ -82,10 +94,10 @@ class Ranking:
         return "" if name in self.above else "it finds replicates no better than chance"
 
     def table(self) -> pd.DataFrame:
-        """Best first; empty if nothing beats chance."""
+        """Best first; empty if nothing beats chance, or the compounds are too few."""
         rows = []
         order = sorted(self.values, key=lambda name: (name == SHUFFLED, -self.values[name][0]))
-        if self.above:
+        if self.above and self.compounds >= FEWEST_COMPOUNDS:
             winners = np.array(self.eligible)[np.argmax([self.values[name][1:] for name in self.eligible], axis=0)]
             for place, name in enumerate(order):
                 own, gain = _spanned(self.values[name]), _spanned(self.values[name] - self.values[self.baseline])
@@ -105,8 +117,9 @@ class Ranking:
         return Recommendation(AUTO, f"{cause}.")
 
     def _by_evidence(self) -> Recommendation:
-        best, *others = sorted(self.eligible, key=lambda name: -self.values[name][0])
-        rivals = tuple(name for name in others if interval(self.values[best] - self.values[name])[0] <= 0)
+        best, *others = sorted(self.eligible, key=lambda name: (name not in self.above, -self.values[name][0]))
+        placebo = self.placebo[best]
+        rivals = tuple(name for name in others if interval(self.values[best] - self.values[name])[0] <= placebo)
         by_label = np.array([self.scores[name].retrieval[self.labels] for name in self.eligible])
         fair = held_out(by_label, self.panel.compound[self.labels], self.panel.seed)
         values = over_wells(fair, self.labels, self.panel.weights).values
@@ -115,10 +128,12 @@ class Ranking:
         task += ", of the methods that are safe for this design" * bool(self.barred)
         reason = (
             f"It is best at {task}. On compounds left out of the choice, "
-            f"the chosen method has a mean average precision of {score[0]:.2f}, "
-            f"against {self.values[self.baseline][0]:.2f} for {self.baseline} "
+            f"the chosen method has a mean average precision of {score[0]:.3f}, "
+            f"against {self.values[self.baseline][0]:.3f} for {self.baseline} "
             f"(a gain of {gain[0]:.3f}; 95% interval {gain[1]:.3f} to {gain[2]:.3f})."
         )
+        if round(placebo, 3):
+            reason += f" It reads the labels, and gains {placebo:.3f} even when each plate's wells are shuffled first."
         if best == self.baseline:
             reason = f"None beats the preparation alone at {task}."
         return Recommendation(best, reason, True, score, gain, rivals)

@@ -62,9 +62,10 @@ def conclude(bench: Bench, trials: dict[str, Trial], failures: dict[str, str], o
     barred = [] if share_treatments(bench.screen.design) else risky
     if barred:
         reason = f"Most treatments are in one batch only, and may be erased as batch effects by {listing(barred)}."
-        notes.append(Note("warning", f"{reason} No score here would show it, so these are not recommended."))
+        notes.append(Note("warning", f"{reason} The ranking would not show it, so these are not recommended."))
     chance = panel.replicates(bench.before).chance() if RETRIEVAL in scores[rules.baseline].estimates else None
-    ranking = Ranking(scores, panel, rules.baseline, chance, barred)
+    placebo = {name: trial.placebo_gain for name, trial in trials.items()}
+    ranking = Ranking(scores, panel, rules.baseline, chance, placebo, barred)
     order = ranking.table()
     scores = {name: summed_up(scores[name], rules, ranking.doubt(name)) for name in order["method"].tolist() or scores}
 
@@ -83,7 +84,10 @@ def conclude(bench: Bench, trials: dict[str, Trial], failures: dict[str, str], o
         protocol,
         ranking.recommend(),
         table.reset_index("method").reset_index(drop=True),
-        order.assign(seconds=[round(trials[name].seconds, 2) for name in order["method"]]),
+        order.assign(
+            placebo_gain=[placebo[name] for name in order["method"]],
+            seconds=[round(trials[name].seconds, 2) for name in order["method"]],
+        ),
         pd.DataFrame(skipped, columns=["method", "metric", "reason"]),
         None,
         tuple(notes),

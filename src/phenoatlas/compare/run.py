@@ -158,5 +158,5 @@ def _attempt(bench: Bench, name: str, recipe: Recipe, folder: Folder | None, sha
 
 def _outlier_note(screen: Profiles, dropped: np.ndarray) -> list[Note]:
     names = screen.design.well_names(np.flatnonzero(dropped))
-    reason = f"The protocol drops {len(names):,} treated wells as outliers, so no method is scored on them"
+    reason = f"No method is scored on the treated wells that the protocol drops as outliers, {len(names):,} in all"
     return [Note("warning", reason, names)] if names else []

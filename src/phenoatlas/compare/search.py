@@ -48,7 +48,7 @@ def search(screen: Profiles, allowed: np.ndarray, draws: int, seed: int, folder:
 
     def try_draw(tuning: Tuning) -> Arrays:
         result = run_recipe(screen, protocol_recipe(screen, "preprint", tuning=tuning))[0]
-        return {"scores": np.array([np.nanmean(p.replicates(p.take(result)).by_label()) for p in panels])}
+        return {"scores": np.array([panel.retrieval(panel.take(result)) for panel in panels])}
 
     rows, tunings = [], draw(draws, seed)
     for tuning in track(tunings, "Searching epsilon and lambda"):

@@ -9,10 +9,11 @@ import numpy as np
 
 from phenoatlas.atlas.recipe import Recipe
 from phenoatlas.compare.folder import Arrays
-from phenoatlas.compare.protocols import Protocol
+from phenoatlas.compare.protocols import AUTO, Protocol
 from phenoatlas.errors import InputError
 from phenoatlas.metrics.estimates import Estimate
 from phenoatlas.metrics.panel import Panel, Scores
+from phenoatlas.metrics.registry import RETRIEVAL
 from phenoatlas.profiles.blocks import allocate, members
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.report.maps import MapSample
@@ -22,18 +23,21 @@ _ROW = "Metadata_Compared_Row"
 
 @dataclass(frozen=True)
 class Trial:
-    """One method's scores, its map, how long its recipe took and what that warned of."""
+    """One method's scores, its map, how long its recipe took, what that warned of, and its gain on a placebo."""
 
     scores: Scores
     points: np.ndarray
     seconds: float
     warnings: list[str]
+    placebo_gain: float
 
     def to_arrays(self) -> Arrays:
         estimates = self.scores.estimates
         counts = {name: (int(wells), int(labels), note) for name, (_, wells, labels, note) in estimates.items()}
         return {
-            "facts": np.array(json.dumps([counts, self.scores.skipped, self.seconds, self.warnings])),
+            "facts": np.array(
+                json.dumps([counts, self.scores.skipped, self.seconds, self.warnings, self.placebo_gain])
+            ),
             "values": np.array([estimate.values for estimate in estimates.values()]),
             "retrieval": self.scores.retrieval,
             "points": self.points,
@@ -41,9 +45,9 @@ class Trial:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        counts, skipped, seconds, warnings = json.loads(str(arrays["facts"]))
+        counts, skipped, *rest = json.loads(str(arrays["facts"]))
         estimates = {name: Estimate(row, *counts[name]) for name, row in zip(counts, arrays["values"], strict=True)}
-        return cls(Scores(estimates, skipped, arrays["retrieval"]), arrays["points"], seconds, warnings)
+        return cls(Scores(estimates, skipped, arrays["retrieval"]), arrays["points"], *rest)
 
 
 def run_recipe(screen: Profiles, recipe: Recipe) -> tuple[Profiles, np.ndarray]:
@@ -76,11 +80,28 @@ class Bench:
             raise InputError("Its result has missing or infinite values.") from error
         del result
         if shuffle:
-            order, rng = np.arange(len(wells)), np.random.default_rng([self.panel.seed, 1])
-            for rows in members(wells.design.context):
-                order[rows] = rng.permutation(rows)
-            wells, seconds, warnings = wells.with_matrix(wells.matrix[order]), 0, []
+            wells, seconds, warnings = wells.with_matrix(wells.matrix[self._dealt(wells.design.context)]), 0, []
         scores = self.panel.score(wells, self.before, self.protocol.metrics)
         if not scores.estimates:
             raise InputError(f"No metric applies to this screen: {'; '.join(dict.fromkeys(scores.skipped.values()))}.")
-        return Trial(scores, self.sample.draw(wells.matrix), seconds, warnings)
+        placebo = self._placebo_gain(recipe) if recipe.name == AUTO and RETRIEVAL in scores.estimates else 0.0
+        return Trial(scores, self.sample.draw(wells.matrix), seconds, warnings, placebo)
+
+    def _dealt(self, groups: np.ndarray) -> np.ndarray:
+        """The scored wells, in a random order inside each group."""
+        order, rng = np.arange(len(groups)), np.random.default_rng([self.panel.seed, 1])
+        for rows in members(groups):
+            order[rows] = rng.permutation(rows)
+        return order
+
+    def _placebo_gain(self, recipe: Recipe) -> float:
+        """What a recipe that reads labels adds to the mAP when each plate's treated wells are shuffled beforehand.
+
+        Aligning the plates that hold the same compounds makes all of their wells alike, replicates or not.
+        """
+        panel, design, rows = self.panel, self.before.design, np.arange(len(self.screen))
+        order = self._dealt(np.where(design.label >= 0, design.block, -1))
+        rows[panel.rows] = panel.rows[order]
+        corrected = panel.take(run_recipe(self.screen.with_matrix(self.screen.take(rows).matrix), recipe)[0])
+        gain = panel.retrieval(corrected) - panel.retrieval(self.before.with_matrix(self.before.matrix[order]))
+        return max(0.0, gain)

@@ -68,6 +68,10 @@ class Panel:
     def replicates(self, wells: Profiles) -> Replicates:
         return Replicates(wells, self.scoring.fisher, self.seed)
 
+    def retrieval(self, wells: Profiles) -> float:
+        """The cross-batch mAP alone."""
+        return float(np.nanmean(self.replicates(wells).by_label()))
+
     def spaces(self, wells: Profiles, before: Profiles | None = None) -> Iterator[tuple[Space, np.ndarray]]:
         """For each context with two labels and some replicates, its space and its labels' weights."""
         design = self.wells.design
