@@ -29,6 +29,7 @@ NOISE = {
         batches_per_lab=1, plates_per_batch=1, wells=96, controls=16, compounds=80, features=1000
     ),
     "96 wells, 4 controls a plate": dict(wells=96, controls=4, compounds=184),
+    "24 compounds among 72 controls": dict(**ONE_LAB, plates_per_batch=6, wells=96, controls=72, compounds=24),
     "No controls": dict(plates_per_batch=1, controls=0, compounds=384),
     "One well a compound": dict(**ONE_LAB, plates_per_batch=4, compounds=1408),
     "Batches share no compound": dict(labs=2, compounds=704, shared_compounds=False),

@@ -96,13 +96,21 @@ def shuffled(frame, columns, axis):
         (lambda new: shuffled(new, features(new), 0), "hardly resemble themselves"),
         (lambda new: shuffled(new, features(new), 1), "do not vary together"),
         (lambda new: new.drop(columns=features(new)[10:]), "it lacks 6. of the 7. features"),
-        (lambda new: new[new[COMPOUND] != "DMSO"][:5], "needs 3 negative controls"),
+        (lambda new: new[new[COMPOUND] != "DMSO"][:30], "needs 3 negative controls"),
+        (lambda new: new[new[COMPOUND] != "DMSO"].replace("compound", "other", regex=True), "no negative controls"),
         (
             lambda new: new.assign(Metadata_Source="lab_1", Metadata_Batch="batch_1", **new[features(new)] / 500),
             "scatter",
         ),
     ],
-    ids=["wrong plate map", "another pipeline", "other features", "no controls", "a known batch in other units"],
+    ids=[
+        "wrong plate map",
+        "another pipeline",
+        "other features",
+        "a part plate without controls",
+        "nothing to align by",
+        "a known batch in other units",
+    ],
 )
 def test_data_that_cannot_be_aligned_is_refused(atlas, new, spoil, message):
     with pytest.raises(InputError, match=f"cannot be aligned.*{message}"):
@@ -131,10 +139,51 @@ def test_adding_moves_nothing_and_refreshes_the_rest(atlas, new, tmp_path):
         atlas.query(like="compound_0002")
 
     # The same plates again, under other names and through a text file; then other values under the same name.
-    new.replace({"plate_5": "copy"}).to_csv(tmp_path / "again.csv", index=False, float_format="%.7g")
+    new.replace({"plate_5": "copy"}).to_csv(tmp_path / "again.csv", index=False, float_format="%.2f")
     assert add_plates(grown, tmp_path / "again.csv").manifest == grown.manifest
     with pytest.raises(InputError, match="already has a plate named plate_5, plate_6, with other values"):
         add_plates(grown, new.assign(**new[features(new)] * 1.1))
+    with pytest.raises(InputError, match="plate_5 has the values of plate_5 under other labels"):
+        add_plates(grown, new.replace("compound_0002", "corrected"))
+
+
+def test_a_follow_up_plate_as_people_send_it(screen, new, tmp_path):
+    """Common names, other doses, a barcode in use, a revised mechanism, few cells, and a copy of itself."""
+    old = screen.profiles.to_pandas()[:384].assign(Metadata_Dose=10)
+    atlas = build_atlas(old.assign(Metadata_pert_iname=old[COMPOUND].str.replace("compound_", "drug ")), tmp_path / "a")
+    revised = screen.truth[COMPOUND][screen.truth["active"]].iloc[-1]
+    plate = new[:96].assign(Metadata_Plate="plate_1", Metadata_Count_Cells=50.5)
+    plate.loc[plate[COMPOUND] == revised, "Metadata_MoA"] = "revised"
+    plate["Concentration"] = np.where(plate[COMPOUND] == "compound_0001", 0.3, 10)
+    plate["treatment"] = plate.pop(COMPOUND).str.replace("compound_", "Drug ")
+    grown = add_plates(atlas, [plate, plate.assign(Metadata_Plate="twin")])
+    hits = grown.hits.set_index(COMPOUND)
+    assert hits["n_wells"].value_counts().to_dict() == {5: 79, 4: 1, 1: 1}
+    assert hits["n_wells"]["compound_0001 @ 0.3"] == 1
+    assert hits["Metadata_MoA"][revised] == screen.truth.set_index(COMPOUND)["mechanism"][revised]
+    assert "Replicates differ in MoA" in str(grown.manifest["caveats"])
+    assert grown.plates.set_index("plate")["reason"].fillna("")[["lab_1 / plate_1", "lab_3 / plate_1"]].tolist() == [
+        "",
+        "few cells",
+    ]
+
+
+def test_a_dose_series_is_not_pooled(built, new):
+    queries = built.query(new.assign(Metadata_Dose=np.repeat([0.1, 1], 96)), top=1)["query"]
+    assert queries[:2].tolist() == ["compound_0001 @ 0.1", "compound_0001 @ 1"]
+
+
+def test_a_plate_of_only_the_weakest_compounds_is_not_stretched(built, new):
+    weakest = built.hits.nsmallest(32, "effect_size")[COMPOUND]
+    part, whole = (
+        built.map(frame).alignment["control_noise"] for frame in (new[new[COMPOUND].isin([*weakest, "DMSO"])], new)
+    )
+    assert part.mean() < 1.15 * whole.mean()
+
+
+def test_a_forgotten_plate_map_stores_nothing(atlas, new):
+    with pytest.raises(InputError, match="have no labels"):
+        add_plates(atlas, new[[PLATE, "Metadata_Well", *features(new)]])
 
 
 def test_two_writers_both_land(atlas, new, tmp_path):
@@ -169,6 +218,6 @@ def test_new_wells_stay_inside_their_context(screen, new, tmp_path):
     other = old.assign(**{PLATE: old[PLATE] + "b"}, **old[features(old)] * -1)
     atlas = build_atlas([old.assign(line="a"), other.assign(line="b")], tmp_path / "atlas", within="line")
     assert set(atlas.query(new.assign(line="a"))["Metadata_line"]) == {"a"}
-    for frame, message in ((new, "keeps contexts apart by line"), (new.assign(line="c"), "context 'c'")):
+    for frame, message in ((new, "keeps contexts apart by line"), (new.assign(line="c"), "has no line 'c', only a, b")):
         with pytest.raises(InputError, match=message):
             atlas.query(frame)

@@ -158,3 +158,14 @@ def test_real_batches_mix_better_after_harmony(real):
     before, after = (correct_profiles(file, method=method) for method in ("none", "harmony"))
     gain = values(after, before=before) - values(before, before=before)
     assert (gain[["ilisi", "kbet", "pcr", "batch_asw", "cross_batch_map"]] > 0.01).all()
+
+
+def test_a_batch_effect_left_in_does_not_help_replicates_that_stay_in_one_lab(table):
+    rng, lab = np.random.default_rng(0), np.repeat(np.arange(3), 200)
+    matrix = rng.normal(size=(600, 30))
+    columns = dict(Batch=(np.arange(600) // 100).astype(str), Compound=(lab * 100 + np.arange(600) % 100).astype(str))
+    clean, shifted = (
+        score_panel(table(values, **columns), metrics=["cross_batch_map"]).estimates["cross_batch_map"].values[0]
+        for values in (matrix, matrix + 3 * rng.normal(size=(3, 30))[lab])
+    )
+    assert shifted == pytest.approx(clean, abs=0.02)

@@ -61,9 +61,10 @@ def assess(wells: Profiles, index: Index, usual_noise: float) -> pd.DataFrame:
     table = pd.DataFrame({"plate": design.block_names, "shared_hits": count.astype(int)})
     table["retrieval"] = retrieval = np.where(count >= FEWEST_SHARED, total / count.clip(1), np.nan)
     table["control_noise"] = noise = control_noise(wells) / usual_noise
+    uncentred = (wells.roles.control is not None) & (np.bincount(design.block, design.control) < FEWEST_CONTROLS)
     verdicts = {
         "refused": (retrieval < LEAST_RETRIEVAL) | (np.abs(np.log(noise)) > np.log(MOST_NOISE)),
-        "weak": (retrieval < GOOD_RETRIEVAL) | (noise > GOOD_NOISE),
+        "weak": (retrieval < GOOD_RETRIEVAL) | (noise > GOOD_NOISE) | (np.isnan(retrieval) & uncentred),
         "unchecked": np.isnan(retrieval),
     }
     return table.assign(alignment=np.select(list(verdicts.values()), list(verdicts), "good"))
@@ -94,6 +95,8 @@ def alignment_notes(table: pd.DataFrame) -> list[Note]:
         parts = [
             found if plates["retrieval"].count() else f"under {FEWEST_SHARED} of the atlas's hits are there to check it"
         ]
-        reason = f"Alignment is {verdict}: " + "; ".join(parts + [noise] * bool(plates["control_noise"].count()))
+        reason = f"Alignment is {verdict}: " + "; ".join(
+            [*parts, noise if plates["control_noise"].count() else "no controls were found"]
+        )
         notes.append(Note("warning" if verdict == "weak" else "info", reason, tuple(plates["plate"])))
     return notes

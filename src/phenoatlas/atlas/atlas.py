@@ -13,6 +13,7 @@ import pandas as pd
 
 from phenoatlas.atlas.storage import INDEX, PROFILES, REPORT, STATE, damaged, read_manifest, stored_roles
 from phenoatlas.errors import InputError, listing
+from phenoatlas.profiles.typed import read_table
 from phenoatlas.search.index import Index
 from phenoatlas.search.lookup import look_up
 from phenoatlas.search.matches import find_matches
@@ -49,7 +50,7 @@ class Atlas:
 
     def table(self, name: str) -> pd.DataFrame:
         with self.reading(f"{name}.parquet") as file:
-            return pd.read_parquet(file)
+            return read_table(file)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         with self.reading(f"{INDEX}/{name}.npz") as file, np.load(file) as arrays:

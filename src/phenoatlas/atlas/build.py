@@ -9,9 +9,9 @@ from phenoatlas.atlas import storage
 from phenoatlas.atlas.alignment import control_noise
 from phenoatlas.atlas.atlas import Atlas
 from phenoatlas.atlas.consensus import Prepared
-from phenoatlas.atlas.identity import describe_plates
+from phenoatlas.atlas.identity import describe_plates, fingerprints
 from phenoatlas.atlas.jobs import PathLike, ScreenOptions, announce, apply_recipe, load
-from phenoatlas.atlas.parts import part_name
+from phenoatlas.atlas.parts import as_first_part, part_name
 from phenoatlas.atlas.plan import plan
 from phenoatlas.atlas.recipe import Recipe
 from phenoatlas.atlas.results import checksums, write_results
@@ -48,10 +48,11 @@ def build_atlas(
         recipe, prepared, plates = plan(raw, method, seed), Prepared(), plate_quality(raw)
         corrected = apply_recipe(raw, recipe, prepared)
         announce(findings := quality_notes(raw, plates))
-        write_profiles(corrected, draft / storage.PROFILES / part_name(0))
+        write_profiles(as_first_part(corrected), draft / storage.PROFILES / part_name(0))
         recipe.save_state(draft / storage.STATE)
         index = draft / storage.INDEX
-        write_table(describe_plates(raw, list(prepared.patterns)).assign(fitted=True), index / "plates.parquet")
+        write_table(describe_plates(raw).assign(fitted=True), index / "plates.parquet")
+        write_table(fingerprints(raw, list(prepared.patterns)), index / "wells.parquet")
         noise = np.median(noise) if len(noise := control_noise(corrected).dropna()) else np.nan
         np.savez(index / "reference.npz", noise=noise, correlations=prepared.correlations)
         settings = {"method": recipe.name, "consensus": consensus, "by": by, "fdr": fdr, "seed": seed}

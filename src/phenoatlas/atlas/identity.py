@@ -5,38 +5,58 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from phenoatlas.profiles.blocks import members
 from phenoatlas.profiles.design import as_text
-from phenoatlas.profiles.groups import first_rows, mean, reduce_groups, spread_out
-from phenoatlas.profiles.names import PLATE, find, short
+from phenoatlas.profiles.groups import first_rows, spread_out
+from phenoatlas.profiles.names import PLATE, WELL, find, short
 from phenoatlas.profiles.roles import SITES
 from phenoatlas.profiles.table import Profiles
 
 PLACES = [*map(short, SITES), "Plate"]
-FINGERPRINT = [f"mean_{number}" for number in range(12)]
+VALUES = [f"value_{number}" for number in range(8)]
+# A copy's values may have been rounded, by up to this share of their spread on the plate.
+ROUNDING = 0.02
 
 
-def describe_plates(raw: Profiles, features: Sequence[str]) -> pd.DataFrame:
-    """A row a plate: what the recipe calls it and its batch, where it is from, and a few of its mean values."""
+def describe_plates(raw: Profiles) -> pd.DataFrame:
+    """A row a plate: what the recipe calls it and its batch, and where it is from."""
     design, first = raw.design, first_rows(raw.design.plate)
     table = {"name": design.plate_names, "batch": design.batch_names[design.batch[first]]}
     for name in (*SITES, PLATE):
         column = find(raw.metadata, name)
         table[short(name)] = as_text(raw.metadata[column].iloc[first]) if column else np.full(len(first), "")
-    columns = pd.Index(raw.features).get_indexer(pd.Index(features))
-    columns = np.resize(spread_out(columns, len(FINGERPRINT)), len(FINGERPRINT))
-    means = reduce_groups(np.abs(raw.matrix[:, columns]), members(design.plate), mean)
-    return pd.DataFrame(table | dict(zip(FINGERPRINT, means.T, strict=True)))
+    return pd.DataFrame(table)
 
 
-def recognise(new: pd.DataFrame, held: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """For each new plate, the held one with its values and the held one with its name; -1 where there is none."""
-    ours, theirs = new[FINGERPRINT].to_numpy()[:, None], held[FINGERPRINT].to_numpy()
-    compared = ~np.isnan(ours + theirs)
-    # A text file may have rounded the values.
-    same_values = (np.isclose(ours, theirs, rtol=2e-5, atol=0) | ~compared).all(-1) & compared.any(-1)
-    same_name = np.logical_and.reduce([_agree(new[place], held[place]) for place in PLACES])
-    return tuple(np.where(same.any(1), same.argmax(1), -1) for same in (same_values, same_name))  # type: ignore[return-value]
+def fingerprints(raw: Profiles, features: Sequence[str]) -> pd.DataFrame:
+    """A row a well: its plate, its place there, its label, and a few of its values."""
+    design, columns = raw.design, pd.Index(raw.features).get_indexer(pd.Index(features))
+    values = raw.matrix[:, np.resize(spread_out(columns, len(VALUES)), len(VALUES))]
+    well = as_text(
+        raw.metadata[WELL] if WELL in raw.metadata else pd.Series(design.plate).groupby(design.plate).cumcount()
+    )
+    label = np.append(design.label_names.astype(object), [""])[design.label]
+    return pd.DataFrame(values, columns=VALUES).assign(plate=design.plate_names[design.plate], well=well, label=label)
+
+
+def original(plate: pd.DataFrame, held: pd.DataFrame) -> tuple[str, bool] | None:
+    """The held plate that has the values of most of this one's wells, and whether it also has their labels."""
+    plate = plate.drop_duplicates("well")
+    rows = pd.Index(plate["well"]).get_indexer(pd.Index(held["well"]))
+    ours, theirs = plate[VALUES].to_numpy()[rows], held[VALUES].to_numpy()
+    tolerance = ROUNDING * np.nan_to_num(plate[VALUES].std().to_numpy()) + 1e-5 * np.abs(ours)
+    close, compared = (np.abs(ours - theirs) <= tolerance).sum(1), (~np.isnan(ours + theirs)).sum(1)
+    same = (rows >= 0) & (close > 0.7 * compared)
+    counts = held["plate"][same].value_counts()
+    if counts.empty or counts.iloc[0] <= len(plate) / 2:
+        return None
+    same &= (held["plate"] == counts.index[0]).to_numpy()
+    return counts.index[0], bool(np.all(as_text(plate["label"])[rows[same]] == as_text(held["label"][same])))
+
+
+def namesakes(new: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
+    """For each new plate, the held one that nothing tells it apart from; -1 where there is none."""
+    same = np.logical_and.reduce([_agree(new[place], held[place]) for place in PLACES])
+    return np.where(same.any(1), same.argmax(1), -1)
 
 
 def same_batch(new: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:

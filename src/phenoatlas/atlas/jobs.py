@@ -52,6 +52,7 @@ def load(
     given: dict[str, Any] = dict(options)
     reading = {name: given.pop(name) for name in ("platemap", "annotations", "aggregate") if name in given}
     named = [text.partition("=")[0] for value in given.values() for text in as_tuple(value)]
+    given["new_doses"] = like is not None
     first = source[0] if isinstance(source, list | tuple) and source else source
     if like is None and isinstance(first, str | os.PathLike) and os.path.isfile(Path(first, MANIFEST)):  # noqa: PTH113
         like = stored_roles(read_manifest(Path(first)))

@@ -8,26 +8,25 @@ import numpy as np
 import pandas as pd
 
 from phenoatlas.atlas import alignment
+from phenoatlas.atlas.conform import with_features, with_roles
 from phenoatlas.atlas.consensus import Prepared, perturbations
-from phenoatlas.atlas.identity import describe_plates, recognise, same_batch
+from phenoatlas.atlas.identity import describe_plates, namesakes, same_batch
 from phenoatlas.atlas.jobs import ScreenOptions, announce, load
 from phenoatlas.atlas.storage import INDEX
 from phenoatlas.correct.registry import METHODS
 from phenoatlas.errors import InputError, listing
 from phenoatlas.prepare.normalize import centring
-from phenoatlas.profiles.blocks import fill
-from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Selector, as_text
+from phenoatlas.profiles.design import FEWEST_CONTROLS, as_text
 from phenoatlas.profiles.groups import distinct_in, first_rows, require_finite
-from phenoatlas.profiles.names import PLATE, short
-from phenoatlas.profiles.roles import plate_columns
-from phenoatlas.profiles.spelling import one_spelling
-from phenoatlas.profiles.table import Note, Profiles
+from phenoatlas.profiles.names import PLATE
+from phenoatlas.profiles.table import Profiles
 from phenoatlas.search.index import Perturbations
 
 if TYPE_CHECKING:
     from phenoatlas.atlas.atlas import Atlas
 
-LEAST_FEATURES = 0.5
+# Without controls, only a plate of this many perturbations has a middle that can stand for untreated cells.
+LIBRARY_PLATE = 64
 _PLATE, _BATCH = "Metadata_Mapped_Plate", "Metadata_Mapped_Batch"
 
 
@@ -56,65 +55,11 @@ def read_new(atlas: "Atlas", source: Any, **options: Unpack[ScreenOptions]) -> P
             f"This atlas was corrected by {method}, which cannot take new data. These can: {listing(able)}."
         )
     new = load(source, need_label=True, like=atlas.roles, **options)
-    conformed = _with_features(one_spelling(_with_roles(new, atlas), atlas.index.table), atlas)
+    used, stages = atlas.index.features, atlas.recipe.stages
+    conformed = with_roles(new, atlas.roles, atlas.index.table)
+    conformed = with_features(conformed, stages[0].step.state["features"] if stages else used, used)
     announce(conformed.notes[len(new.notes) :])
     return conformed
-
-
-def _with_roles(new: Profiles, atlas: "Atlas") -> Profiles:
-    """Copy whichever columns play each role in the new data into those that play it in the atlas."""
-    ours, theirs, design, metadata = new.roles, atlas.roles, new.design, new.metadata.copy()
-    if len(ours.within) != len(theirs.within):
-        apart = listing(map(short, theirs.within)) or "no column"
-        raise InputError(
-            f"The atlas keeps contexts apart by {apart}, and new data must do the same. See --annotations."
-        )
-    copies = [*zip(theirs.within, ours.within, strict=True), (theirs.count, ours.count), (theirs.dose, ours.dose)]
-    for column, own in [*copies, (theirs.batch, None if theirs.batch in metadata else ours.batch)]:
-        if column and (own or column not in metadata):
-            metadata[column] = new.metadata[own] if own else None
-    naming, own_naming = ([column for column in roles.label if column != roles.dose] for roles in (theirs, ours))
-    if naming != own_naming:
-        names = np.append(design.names(own_naming, design.label).astype(object), [None])[design.label]
-        metadata = metadata.assign(
-            **{column: None for column in naming if column not in metadata} | {naming[-1]: names}
-        )
-    if theirs.dose is None and ours.dose:
-        named = metadata[naming[-1]].notna() & (design.label >= 0)
-        metadata.loc[named, naming[-1]] = (as_text(metadata[naming[-1]]) + " @ " + as_text(metadata[ours.dose]))[named]
-    for selector, chosen in ((theirs.control, design.control), (theirs.positive, design.positive)):
-        if selector:
-            metadata[selector.column] = _marked(
-                metadata, selector, chosen, rename=selector is theirs.control or selector.column not in naming
-            )
-    roles = replace(theirs, plate=plate_columns(metadata, theirs.batch))
-    return replace(new, metadata=metadata, roles=roles)
-
-
-def _marked(metadata: pd.DataFrame, selector: Selector, chosen: np.ndarray, rename: bool) -> np.ndarray:
-    """The selector's column, with its value in the chosen wells."""
-    text = as_text(metadata[selector.column]) if selector.column in metadata else np.full(len(metadata), "", object)
-    marked = np.where(chosen & rename & ~np.isin(text, selector.values), selector.values[0], text)
-    return np.where(marked == "", None, marked)  # type: ignore[call-overload]
-
-
-def _with_features(new: Profiles, atlas: "Atlas") -> Profiles:
-    """Features that the atlas uses and the new data lacks are missing values; those it dropped may be absent."""
-    used = atlas.index.features
-    wanted = atlas.recipe.stages[0].step.state["features"] if atlas.recipe.stages else used
-    lacking = used[pd.Index(new.features).get_indexer(pd.Index(used)) < 0]
-    if len(lacking) > (1 - LEAST_FEATURES) * len(used):
-        raise InputError(
-            f"The new data cannot be aligned: it lacks {len(lacking):,} of the {len(used):,} features that the atlas "
-            f"uses, such as {listing(lacking, 3)}. Its own include {listing(new.features, 3)}."
-        )
-    if len(lacking):
-        reason = f"{len(lacking):,} of the atlas's {len(used):,} features are missing, and count as unchanged"
-        new = new.noting(Note("warning", reason, tuple(lacking.tolist())))
-    columns = pd.Index(new.features).get_indexer(pd.Index(wanted))
-    absent = np.where(np.isin(wanted, lacking), np.float32("nan"), np.float32(0))
-    matrix = fill((len(new), len(wanted)), lambda part: np.where(columns < 0, absent, new.matrix[part][:, columns]))
-    return new.with_matrix(matrix, tuple(wanted.tolist()))
 
 
 def _as_fitted(new: Profiles, atlas: "Atlas") -> Profiles:
@@ -123,9 +68,9 @@ def _as_fitted(new: Profiles, atlas: "Atlas") -> Profiles:
     A plate is centred on its own wells if it can be; a few wells of a plate in the atlas use that plate's centre.
     """
     design, held = new.design, atlas.table(f"{INDEX}/plates")
-    plates, held = describe_plates(new, atlas.index.features.tolist()), held[held["fitted"]]
-    namesake, stranded = recognise(plates, held)[1], np.zeros(len(plates), bool)
-    kinds, varied = centring(design), distinct_in(design.block, design.label) >= VARIED_PLATE
+    plates, held = describe_plates(new), held[held["fitted"]]
+    namesake, stranded = namesakes(plates, held), np.zeros(len(plates), bool)
+    kinds, varied = centring(design), distinct_in(design.block, design.label) >= LIBRARY_PLATE
     adrift = (kinds == "screen") | ((kinds == "plate") & ~varied & (atlas.roles.control is not None))
     stranded[design.plate[first_rows(design.block)][adrift]] = True
     if (lost := stranded & ((namesake < 0) | (plates["Plate"] == ""))).any():

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import allocate
+from phenoatlas.profiles.columns import quantities
 from phenoatlas.profiles.design import Roles
 from phenoatlas.profiles.metadata import stack, text_or_none
 from phenoatlas.profiles.names import PREFIX, short
@@ -33,6 +34,12 @@ def read_parts(files: Sequence[Path], roles: Roles) -> Profiles:
             values = block_of(part.read_row_group(group, features))
             matrix[start : (start := start + len(values))] = values
     return Profiles(matrix, tuple(features), stack(frames), roles)
+
+
+def as_first_part(wells: Profiles) -> Profiles:
+    """Doses and counts that happen to be whole are stored as floats, since a later part's may not be."""
+    whole = [column for column in quantities(list(wells.metadata)) if wells.metadata[column].dtype.kind in "iu"]
+    return replace(wells, metadata=wells.metadata.astype(dict.fromkeys(whole, float)))
 
 
 def like_first_part(wells: Profiles, first: Path) -> Profiles:

@@ -83,7 +83,9 @@ def _auto(design: Design, seed: int) -> list[Stage]:
     if not design.roles.label:
         return stages
     if design.plate.any() and distinct_in(design.plate, design.label).max() >= VARIED_PLATE:
-        why = "Plates that hold the same perturbations are given the same average and spread. No other plate is moved."
+        why = (
+            "A few controls place a plate only roughly, so plates with the same contents get the same mean and spread."
+        )
         stages.append(Stage(AlignPlates(), why))
     if distinct_in(design.context, design.label).min() >= LABELS_FOR_FILTER:
         why = (

@@ -4,6 +4,7 @@ import numpy as np
 
 from phenoatlas.metrics.agreement import LIBRARY
 from phenoatlas.metrics.hits import Scores
+from phenoatlas.prepare.consensus import disagreements
 from phenoatlas.profiles.design import FEWEST_CONTROLS
 from phenoatlas.profiles.groups import distinct_in
 from phenoatlas.profiles.table import Note
@@ -14,7 +15,7 @@ def caveats(contexts: list[Scores]) -> list[Note]:
 
 
 def _caveats(scores: Scores) -> list[Note]:
-    design, table, notes = scores.design, scores.activity, []
+    design, table, notes = scores.design, scores.activity, disagreements(scores.profiles)
     if not scores.controlled:
         reason = (
             f"With under {FEWEST_CONTROLS} negative controls, each perturbation is compared with the others: "

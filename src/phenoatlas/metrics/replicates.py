@@ -45,7 +45,12 @@ class Replicates:
 
     @cached_property
     def search(self) -> Retrieval:
-        """As a user searches: among other batches, and in other well positions where the label has any."""
+        """As a user searches: in the other batches that hold the label, and in other well positions if it has any.
+
+        Wells of the remaining batches would be easy negatives for as long as a batch effect was left in.
+        """
+        from scipy.sparse import csr_array
+
         design, label, treated = self.design, self.label, self.label >= 0
         pool = design.context if self.unit == "well" else combine(design.context, self.apart)
         pools = []
@@ -53,7 +58,12 @@ class Replicates:
             elsewhere = (design.context == design.context[rows[0]]) & ((pool != pool[rows[0]]) | (self.unit == "well"))
             pools.append(np.flatnonzero(treated & elsewhere)[:MOST_NEGATIVES])
         position = np.where(one_position(design)[label], -1 - np.arange(len(label)), self.position)
-        return retrieve(self.matrix, label, Negatives(pool, pools, sharing(label)), [self.apart, position])
+        holds = csr_array((treated.astype(np.float32), (label + 1, pool)))
+
+        def excluded(queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+            return sharing(label)(queries, candidates) | (holds[label[queries] + 1].toarray() == 0)[:, pool[candidates]]
+
+        return retrieve(self.matrix, label, Negatives(pool, pools, excluded), [self.apart, position])
 
     @cached_property
     def across(self) -> Retrieval:

@@ -43,8 +43,11 @@ def z_prime(positive: np.ndarray, negative: np.ndarray) -> float:
     return float(1 - 3 * (scores[0].std(ddof=1) + scores[1].std(ddof=1)) / gap) if gap > 0 else -np.inf
 
 
-def plate_quality(profiles: Profiles) -> pd.DataFrame:
-    """A row for each plate of each context, with `failed` and its `reason`. Takes profiles before normalisation."""
+def plate_quality(profiles: Profiles, earlier: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row for each plate of each context, with `failed` and its `reason`. Takes profiles before normalisation.
+
+    Plates with too few of their batch beside them are compared with the `earlier` table's, if there is one.
+    """
     design = profiles.design
     first = first_rows(design.block)
     controls = np.bincount(design.block, design.control).astype(int)
@@ -54,24 +57,28 @@ def plate_quality(profiles: Profiles) -> pd.DataFrame:
     alone = np.bincount(peers)[peers] < 3
     peers = np.where(alone, -1 - design.context[first], peers)
 
-    def relative(values: np.ndarray) -> pd.Series:
-        return values / pd.Series(values).groupby(peers).transform("median").replace(0, np.nan)
+    def usual(column: str, values: pd.Series) -> pd.Series:
+        typical = values.groupby(peers).transform("median")
+        return typical if earlier is None else typical.mask(alone, earlier.get(column, values[:0]).dropna().median())
 
     problems = {}
     if design.counts is not None:
         table["control_cells"] = _plate_median(design.counts, design)
         table["wells_with_few_cells"] = np.bincount(design.block, _has_few_cells(design)).astype(int)
         across_batches = alone & (profiles.roles.batch != PLATE)
-        problems["few cells"] = relative(table["control_cells"].to_numpy()) < np.where(across_batches, 1 / 10, 1 / 3)
+        least = usual("control_cells", table["control_cells"]) * np.where(across_batches, 1 / 10, 1 / 3)
+        problems["few cells"] = table["control_cells"] < least
 
     rows = np.flatnonzero(design.control | design.positive | (controls < FEWEST_CONTROLS)[design.block])
     wells = Compress().fit_transform(Normalize(scale_by="screen").fit_transform(profiles.take(rows)))
-    table["noise"] = relative(_plate_median(lengths(wells.matrix), wells.design))
+    # Scatter is in this table's own units, so earlier plates are no measure of it.
+    scatter = pd.Series(_plate_median(lengths(wells.matrix), wells.design))
+    table["noise"] = scatter / usual("scatter", scatter).replace(0, np.nan)
     problems["noisy wells"] = table["noise"] > NOISY_ABOVE
     if design.positive.any():
         table["z_prime"] = [_best_z_prime(wells, plate) for plate in members(wells.design.block)]
-        usual = table["z_prime"].clip(-100).groupby(peers).transform("median")
-        problems["positive controls not separated"] = (table["z_prime"] < 0) & (usual >= 0.3)
+        separable = usual("z_prime", table["z_prime"].clip(-100)) >= 0.3
+        problems["positive controls not separated"] = (table["z_prime"] < 0) & separable
     table["reason"] = [", ".join(name for name, found in problems.items() if found[i]) for i in range(len(table))]
     return table.assign(failed=table["reason"] != "")
 

@@ -10,6 +10,7 @@ from phenoatlas.profiles.names import PREFIX, matching
 NAME_KEYS = (r"pertiname|commonname|(compound|drug|pert)?name", r"(gene)?symbol|compound|drug")
 MECHANISM_KEYS = (r"moalist|moas?|mechanism(ofaction)?", r"targetlist|targets", r"target|gene")
 GENE_KEYS = (r"(gene)?symbol|gene(name)?|targetgene",)
+SMILES_KEYS = (r"(canonical|isomeric|standard(ized)?)?smiles",)
 GUIDE_KEYS = (r".*(guide|sgrna|grna|sirna|shrna).*|targetsequence|ncbigeneid",)
 
 

@@ -15,6 +15,7 @@ from phenoatlas.profiles.design import as_text, combine
 from phenoatlas.profiles.metadata import text_or_none, with_standard_names, with_standard_values
 from phenoatlas.profiles.names import find
 from phenoatlas.profiles.parts import NotProfiles
+from phenoatlas.profiles.typed import read_table
 
 SIDE_FORMATS = (*text.DELIMITED, *text.WORKBOOKS, ".parquet")
 # One way to compare wells with a table's rows: a column of text from each.
@@ -44,7 +45,7 @@ def side_sheets(path: Path) -> tuple[dict[str, text.Rows], str]:
     if text.extension(path) not in SIDE_FORMATS:
         raise InputError(f"plate maps and annotations are read from these kinds of file: {listing(SIDE_FORMATS)}.")
     if text.extension(path) == ".parquet":
-        frame = pd.read_parquet(path)
+        frame = read_table(path)
         return {"": [list(frame.columns), *map(list, zip(*(as_text(frame[name]) for name in frame), strict=True))]}, ""
     sheets, separator = text.read_sheets(path)
     sheets = {name: rows for name, rows in sheets.items() if any(map(text.filled, rows))}

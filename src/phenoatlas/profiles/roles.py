@@ -20,6 +20,7 @@ Names = str | Sequence[str] | None
 LABELS = ("JCP2022", "broad_sample", "Perturbation", "Compound", "treatment", "pert_iname")
 CONTROL_COLUMNS = ("control_type", "pert_type")
 SITES = ("Source", "Batch", BATCH_FOLDER)
+UNLABELLED = "The wells have no labels, so each stands alone."
 ROW_NUMBER = "Metadata_Row_Number"
 # The solvent alone, with or without its concentration: not "taxol in DMSO".
 _AMOUNT = r"([\W_]|\d|v/v)*"
@@ -43,10 +44,12 @@ def assign_roles(
     positive: Names = None,
     within: Names = None,
     need_label: bool = True,
+    new_doses: bool = False,
 ) -> Profiles:
     """Fill in each role from its option, else from the roles the table has, else from the usual column names.
 
     `control` and `positive` are `COLUMN=VALUE`. The word `none` turns off `label`, `batch` or `control`.
+    With `new_doses`, a dose that varies joins even a label that the table has.
     """
     metadata, known = profiles.metadata, profiles.roles
 
@@ -65,7 +68,7 @@ def assign_roles(
     labels = columns(label, "--label") if label else known.label or _recognise_label(metadata, controls)
     if look_for_controls and controls is None:
         controls = _vehicle(metadata, labels)
-    if labels and not label and not known.label:
+    if labels and not label and (not known.label or (new_doses and not matching(labels[1:], names.DOSE_KEYS))):
         labels += _varying_dose(metadata, labels, controls)
     if shared := set(labels) & set(contexts):
         raise InputError(f"{listing(map(short, shared))} cannot be both the label and --within. Name another --label.")
@@ -228,7 +231,7 @@ def _label_by_well(profiles: Profiles, asked: bool) -> Profiles:
     else:
         label, metadata = (ROW_NUMBER,), metadata.assign(**{ROW_NUMBER: np.arange(1, len(metadata) + 1)})
     unlabelled = replace(profiles, metadata=metadata, roles=replace(roles, label=label))
-    return unlabelled.noting(Note("info", "The wells have no labels, so each stands alone."))
+    return unlabelled.noting(Note("info", UNLABELLED))
 
 
 def _check_labels(profiles: Profiles) -> Profiles:

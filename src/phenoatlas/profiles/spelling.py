@@ -15,7 +15,7 @@ from phenoatlas.profiles.table import Note, Profiles
 _CASED_KEYS = (r".*(smiles|inchi|gene|symbol|geno|allele|variant|mutation).*",)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
@@ -38,8 +38,8 @@ def _respelt(profiles: Profiles, column: str, preferred: Iterable[str]) -> Profi
     commonest = values[np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")]
     chosen: dict[str, str] = {}
     for name in (*preferred, *commonest):
-        chosen.setdefault(_plain(name), name)
-    changes = {name: chosen[_plain(name)] for name in values if chosen[_plain(name)] != name}
+        chosen.setdefault(plain(name), name)
+    changes = {name: chosen[plain(name)] for name in values if chosen[plain(name)] != name}
     if not changes:
         return profiles
     respelt = np.array([*(changes.get(name, name) for name in values), None], object)[codes]

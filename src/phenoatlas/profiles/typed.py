@@ -138,6 +138,12 @@ def _from_arrow(table: pa.Table, layout: _Schema, stash: Stash | None) -> Part:
     return layout.part(table.select(layout.texts), len(table), pieces)
 
 
+def read_table(path: Path) -> pd.DataFrame:
+    """A whole Parquet file. Through pandas, Arrow's threads would hold a Python file and can abort the exit."""
+    with pq.ParquetFile(path) as file:
+        return file.read().to_pandas()
+
+
 def read_arrow(table: pa.Table, keep: tuple[str, ...]) -> Part:
     return _from_arrow(table, _Schema(table.schema, keep), None)
 

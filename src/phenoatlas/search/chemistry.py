@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from phenoatlas.errors import InputError, check_installed, listing
+from phenoatlas.profiles.annotation_names import SMILES_KEYS
 from phenoatlas.profiles.design import as_text
 from phenoatlas.profiles.names import matching
-
-SMILES_KEYS = (r"(canonical|isomeric|standard(ized)?)?smiles",)
 
 
 def tanimoto(queries: pd.DataFrame, atlas: pd.DataFrame, rows: np.ndarray, limit: float, enough: int) -> np.ndarray:

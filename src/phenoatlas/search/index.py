@@ -11,6 +11,7 @@ import pandas as pd
 from phenoatlas.profiles.blocks import members, parallel, slices
 from phenoatlas.profiles.design import Design, Roles, group_codes
 from phenoatlas.profiles.groups import spread_out
+from phenoatlas.profiles.typed import read_table
 
 MOST_BACKGROUND = 1500
 # The shares of pairs at which the background's similarity is stored; finer where matches lie.
@@ -78,7 +79,7 @@ class Index(Perturbations):
     def open(cls, folder: Path, roles: Roles) -> Self:
         vectors, patterns = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("vectors", "patterns"))
         features, background = (np.load(folder / f"{name}.npy") for name in ("features", "background"))
-        return cls(pd.read_parquet(folder / "perturbations.parquet"), vectors, patterns, features, roles, background)
+        return cls(read_table(folder / "perturbations.parquet"), vectors, patterns, features, roles, background)
 
     def nearest(self, queries: np.ndarray, context: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each unit vector, the rows of a context with the largest cosine, and those cosines, best first."""

@@ -19,12 +19,12 @@ class Settings(NamedTuple):
     contrast: float = 3.0
 
 
-def ridge_map(points: np.ndarray, label: np.ndarray, consensus: np.ndarray, ridge: float) -> np.ndarray:
+def ridge_map(points: np.ndarray, targets: np.ndarray, labels: int, ridge: float) -> np.ndarray:
     """The linear map from wells to their labels' consensus, held near the identity."""
     count, width = points.shape
     gram = points @ points.T if count < width else points.T @ points
-    gram[np.diag_indices_from(gram)] += ridge * np.trace(gram) / len(np.unique(label)) + 1e-12
-    gaps = consensus[label] - points
+    gram[np.diag_indices_from(gram)] += ridge * np.trace(gram) / labels + 1e-12
+    gaps = targets - points
     change = points.T @ np.linalg.solve(gram, gaps) if count < width else np.linalg.solve(gram, points.T @ gaps)
     return change + np.eye(width, dtype=np.float32)
 
@@ -35,8 +35,8 @@ def align(wells: Wells, groups: int, ridge: float) -> tuple[np.ndarray, np.ndarr
     if np.isfinite(ridge):
         linked, consensus = np.append(distinct_in(label, wells.group) > 1, [False])[label], group_means(points, label)
         for group, rows in enumerate(members(np.where(linked, wells.group, -1))):
-            if len(np.unique(label[rows])) >= FEWEST_LINKS:
-                maps[group] = ridge_map(points[rows], label[rows], consensus, ridge)
+            if (links := len(np.unique(label[rows]))) >= FEWEST_LINKS:
+                maps[group] = ridge_map(points[rows], consensus[label[rows]], links, ridge)
     if not maps:
         return np.eye(points.shape[1], dtype=np.float32)[None], points
     usual, mapped = np.mean(list(maps.values()), axis=0), np.empty_like(points)

@@ -1,7 +1,6 @@
 """Fit the maps and the filter fold by fold, and apply them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,11 @@ from phenoatlas.correct.signal.model import FEWEST_LINKS, Settings, Spectrum, al
 from phenoatlas.correct.signal.newcomer import Newcomer
 from phenoatlas.correct.signal.space import Space, leading_space
 from phenoatlas.correct.signal.tuning import tune
-from phenoatlas.correct.signal.wells import FOLDS, Wells, describe, sample, scatter
+from phenoatlas.correct.signal.wells import Wells, describe, sample, scatter
 from phenoatlas.errors import InputError
 from phenoatlas.profiles.blocks import allocate, members, parallel, slices
-from phenoatlas.profiles.design import Design, combine
-from phenoatlas.profiles.groups import group_means, lengths, spread_out
+from phenoatlas.profiles.design import Design, combine, position_folds
+from phenoatlas.profiles.groups import first_rows, group_means, lengths, spread_out
 from phenoatlas.profiles.step import Correction, State, numbers_in
 from phenoatlas.profiles.table import Note, Profiles
 
@@ -24,7 +23,7 @@ MOST_WELLS, MOST_PLATES, MOST_BATCHES = 12_000, 32, 64
 class _Fit(NamedTuple):
     """For whitened wells: each group's map, the filter after it, and the gain outside the leading directions."""
 
-    maps: np.ndarray | list[np.ndarray]
+    maps: np.ndarray
     filter: np.ndarray
     rest: np.ndarray
 
@@ -83,42 +82,48 @@ class SignalFilter(Correction):
             tuned = Settings() if len(self._given) == len(Settings()) else tune(wells, len(names), rng)
             settings = tuned._replace(**self._given)
             fits = _fit_folds(wells, rest, len(names), every.fold.max() + 1, settings)
-            anchors = design.label_names[np.unique(every.label[rows][wells.label >= 0])]
-            state |= {"settings": np.array(settings), "anchors": anchors, "consensus": group_means(points, wells.label)}
+            state |= {"settings": np.array(settings), "consensus": group_means(points, wells.label)}
+        anchors = rows[first_rows(np.where(every.fold[rows] < 0, -1, every.label[rows]))]
+        places = order[first_rows(np.where(design.control, design.position, -1)[order])]
+        state |= {"anchors": design.label_names[design.label[anchors]], "anchor_folds": every.fold[anchors]}
+        state |= {"places": _places(design, places), "place_folds": every.fold[places]}
         # A control's features get a spread of about 1.
         some, at_controls = spread_out(controls, 256), state | {"centre": untreated}
         typical = np.median(lengths(_apply(matrix[some], at_controls, fits, group[some], every.fold[some])))
         scale = np.float32(np.sqrt(matrix.shape[1]) / typical if typical else 1)
         fits = [_Fit(fit.maps, scale * fit.filter, scale * fit.rest) for fit in fits]
-        return state | fits[0]._asdict(), _apply(matrix, state, fits, group, every.fold)
+        usual, filters, rests = map(np.array, zip(*((fit.maps[-1], fit.filter, fit.rest) for fit in fits), strict=True))
+        state |= {"maps": fits[0].maps, "usual": usual, "filters": filters, "rests": rests}
+        return state, _apply(matrix, state, fits, group, every.fold)
 
     def _correct(self, profiles: Profiles, state: State) -> np.ndarray:
-        """A new plate or batch gets a map of its own if it shares enough perturbations."""
-        design, stored, order = profiles.design, state["maps"], profiles.design.stable_order(profiles.matrix)
+        """New wells go through the fold that did not see their compound or position, which would recur on a plate
+        of the same layout. A new plate or batch gets maps of its own if it shares enough perturbations."""
+        design, order = profiles.design, profiles.design.stable_order(profiles.matrix)
         group, names = _groups(design, bool(state["by_plate"]))
-        known, fold = numbers_in(state["groups"], names), np.full(len(group), -1)
-        maps = [list(stored[known.clip(max=len(stored) - 1)] @ state["filter"])]
-        if "anchors" in state:
-            maps = [maps[0].copy() for _ in range(FOLDS + 1)]
-            anchor = np.append(numbers_in(state["anchors"], design.label_names), [-1])[design.label]
-            folds = np.where(
-                anchor < 0, -1, np.random.default_rng(self.seed).permutation(len(state["anchors"]))[anchor] % FOLDS
-            )
-            for number in np.flatnonzero(known < 0):
-                rows = spread_out(order[group[order] == number], MOST_WELLS)
-                if len(set(anchor[rows]) - {-1}) < FEWEST_LINKS:
-                    continue
-                values = scatter(profiles, rows, state["centre"], state["untreated"])
-                points = Space(state["basis"], state["gains"]).split(values)[0]
-                newcomer = Newcomer(points, state["consensus"], stored[-1], state["filter"])
-                labels = [np.where(folds[rows] == hidden, -1, anchor[rows]) for hidden in range(-1, FOLDS)]
-                for each, own in zip(
-                    maps, parallel(partial(newcomer.mapping, ridge=state["settings"][0]), labels), strict=True
-                ):
-                    each[number] = own
-                fold = np.where(group == number, folds, fold)
+        anchor = np.append(numbers_in(state["anchors"], design.label_names), [-1])[design.label]
+        fold, controls = np.append(state["anchor_folds"], [-1])[anchor], order[design.control[order]]
+        if (folds := len(state["filters"]) - 1) > 0:
+            place = numbers_in(state["places"], _places(design, controls))
+            dealt = position_folds(design.position[controls], folds)
+            fold[controls] = np.where(place < 0, dealt, np.append(state["place_folds"], [0])[place])
+
+        def maps(number: int, rows: np.ndarray) -> list[np.ndarray]:
+            linked = spread_out(rows[anchor[rows] >= 0], MOST_WELLS)
+            if 0 <= (known := numbers_in(state["groups"], names[[number]])[0]) < len(state["maps"]) - 1:
+                return list(state["maps"][known] @ state["filters"])
+            if known >= 0 or len(set(anchor[linked])) < FEWEST_LINKS:
+                return list(state["usual"] @ state["filters"])
+            both = np.append(linked, rows[design.control[rows]][:256])
+            values = scatter(profiles, both, state["centre"], state["untreated"])
+            points, fresh = np.split(Space(state["basis"], state["gains"]).split(values)[0], [len(linked)])
+            newcomer = Newcomer(points, anchor[linked], design.plate[linked], fresh if len(fresh) else points)
+            return parallel(lambda hidden: newcomer.mapping(state, hidden), range(-1, folds))
+
+        each = zip(*(maps(number, order[rows]) for number, rows in enumerate(members(group[order]))), strict=True)
         identity = np.eye(len(state["basis"]), dtype=np.float32)
-        return _apply(profiles.matrix, state, [_Fit(each, identity, state["rest"]) for each in maps], group, fold)
+        fits = [_Fit(np.array(own), identity, rest) for own, rest in zip(each, state["rests"], strict=True)]
+        return _apply(profiles.matrix, state, fits, group, fold)
 
     def fit_transform(self, profiles: Profiles) -> Profiles:
         corrected = super().fit_transform(profiles)
@@ -136,6 +141,11 @@ def _groups(design: Design, by_plate: bool) -> tuple[np.ndarray, np.ndarray]:
     if len(design.batch_names) <= MOST_BATCHES:
         return design.batch, design.batch_names
     return np.zeros_like(design.batch), np.array([""])
+
+
+def _places(design: Design, rows: np.ndarray) -> np.ndarray:
+    """A number for each well's position that means the same in any table."""
+    return design.grid[rows] @ [1000, 1]
 
 
 def _fit_folds(wells: Wells, rest: np.ndarray, groups: int, folds: int, settings: Settings) -> list[_Fit]:

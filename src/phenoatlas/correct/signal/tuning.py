@@ -21,8 +21,9 @@ def tune(wells: Wells, groups: int, rng: np.random.Generator) -> Settings:
     wells = replace(wells, points=wells.points[:, :MOST_DIRECTIONS])
     wells = wells.take(sample(wells.label, np.arange(len(wells.label)), MOST_WELLS, rng))
     linked = np.sum(distinct_in(wells.label, wells.group) > 1) >= FEWEST_LINKS
-    # Maps learn position too where replicates share one, so there they have to earn their place.
-    usual = Settings() if wells.sharing_position <= 0.5 else Settings(ridge=np.inf)
+    # Maps also learn a position or a plate map that replicates share, so there they have to earn their place.
+    everywhere = distinct_in(wells.label, wells.group).mean() >= groups / 2
+    usual = Settings() if everywhere and wells.sharing_position <= 0.5 else Settings(ridge=np.inf)
     if linked:
         usual = _best(wells, groups, usual, (RIDGES, (usual.shrinkage,), (usual.contrast,)))
     return _best(wells, groups, usual, ((usual.ridge,), SHRINKAGES, CONTRASTS))

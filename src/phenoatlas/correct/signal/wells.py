@@ -10,20 +10,22 @@ from phenoatlas.profiles.design import VARIED_PLATE, Design, combine, group_code
 from phenoatlas.profiles.groups import distinct_in, group_means, spread_out
 from phenoatlas.profiles.table import Profiles
 
-FEWEST_COMPOUNDS, FOLDS, MOST_WELLS_A_LABEL = 20, 8, 48
+FEWEST_COMPOUNDS, FOLDS, MOST_WELLS_A_LABEL, FEWEST_TO_CENTRE = 20, 8, 48, 8
 
 
 @dataclass(frozen=True)
 class Wells:
     """A row a well. `label` is -1 without a known replicate, and `grid` where a line's mean would be biology.
 
-    `background` wells count towards the total variance even while nothing else is known of them.
+    `background` wells count towards the total variance even while nothing else is known of them. `plate` tells
+    apart the sets of wells that were centred together.
     """
 
     points: np.ndarray
     label: np.ndarray
     control: np.ndarray
     background: np.ndarray
+    plate: np.ndarray
     group: np.ndarray
     fold: np.ndarray
     position: np.ndarray
@@ -34,7 +36,8 @@ class Wells:
         return replace(taken, label=combine(taken.label))
 
     def hiding(self, hidden: np.ndarray) -> Self:
-        return replace(self, label=combine(np.where(hidden, -1, self.label)), control=self.control & ~hidden)
+        known = replace(self, label=combine(np.where(hidden, -1, self.label)), control=self.control & ~hidden)
+        return replace(known, points=recentred(self.points, self.plate, known.seen))
 
     @property
     def seen(self) -> np.ndarray:
@@ -44,6 +47,15 @@ class Wells:
     def sharing_position(self) -> float:
         """The share of perturbations whose replicates are all in one position."""
         return float(np.mean(distinct_in(self.label, self.position) == 1))
+
+
+def recentred(points: np.ndarray, plate: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
+    """Less each plate's mean of the seen wells. After centring on all wells, the seen would sum to minus the hidden,
+    and a fit would learn them from that."""
+    plate = np.unique(plate, return_inverse=True)[1]
+    counted = seen & (np.bincount(plate, np.broadcast_to(seen, plate.shape))[plate] >= FEWEST_TO_CENTRE)
+    means = group_means(points, np.where(counted, plate, -1))
+    return points - np.pad(means, ((0, plate.max() + 1 - len(means)), (0, 0)))[plate]
 
 
 def describe(design: Design, order: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> Wells:
@@ -60,9 +72,12 @@ def describe(design: Design, order: np.ndarray, group: np.ndarray, rng: np.rando
     # Single wells are judged against the controls, so the fit sees either both or, while they are few, neither.
     background = ~replicated & (np.sum(~replicated & ~design.control) > np.sum(~design.control) / 4)
     varied = _on_varied_plates(design)
+    plate = np.where(varied, design.plate, -1 - design.control)
     lined = varied & (roles.dose is None and varied.sum() > treated.sum() / 2)
     label, grid = np.where(replicated, design.label, -1), np.where(lined[:, None], design.grid, -1)
-    return Wells(np.empty((len(group), 0)), label, design.control, background, group, fold, design.position, grid)
+    return Wells(
+        np.empty((len(group), 0)), label, design.control, background, plate, group, fold, design.position, grid
+    )
 
 
 def sample(label: np.ndarray, order: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
