@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,12 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)), names)
     assert len(names["atlas"].profiles) == len(names["sphered"]) == len(names["screen"])
+
+
+def test_the_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(ROOT / "examples/own_correction.py")
+    assert names["comparison"].ranking.set_index("method")["gain"]["drop trends"] > 0
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -47,6 +47,8 @@ class Recipe:
         """The fitted recipe that `describe` and `save_state` recorded."""
         stages = []
         for number, stage in enumerate(description):
+            if stage["step"] not in Step.by_name:
+                raise InputError(f"The step {stage['step']} is not built in. Import its class first.")
             step = Step.by_name[stage["step"]](**stage["options"])
             with np.load(folder / f"{number}.npz") as arrays:
                 step.state = dict(arrays)

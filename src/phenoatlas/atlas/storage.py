@@ -56,6 +56,8 @@ def damaged(folder: Path, part: str) -> Iterator[None]:
 
     try:
         yield
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
         raise InputError(f"The atlas {folder} is damaged: {part} cannot be read ({error}). Build it again.") from error
 

@@ -9,9 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from phenoatlas.correct.soft_clusters import Crowding, SoftClusters, as_index, first_centroids, unit
+from phenoatlas.correct.soft_clusters import Crowding, SoftClusters, as_index, first_centroids
 from phenoatlas.errors import InputError, listing
 from phenoatlas.profiles.blocks import allocate, cores, parallel, slices
+from phenoatlas.profiles.groups import unit
 from phenoatlas.profiles.step import Correction, State
 from phenoatlas.profiles.table import Profiles
 from phenoatlas.progress import track

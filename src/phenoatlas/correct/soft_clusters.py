@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 
 from phenoatlas.profiles.blocks import parallel, slices
+from phenoatlas.profiles.groups import unit
 
 SIGMA, BLOCKS = 0.1, 20
 TILE_WELLS, LANES = 64, 16
@@ -25,11 +26,6 @@ def as_index(rows: np.ndarray) -> np.ndarray | slice:
 def _inverse_lengths(vectors: np.ndarray) -> np.ndarray:
     squares = np.einsum("ij,ij->i", vectors, vectors)[:, None]
     return np.where(squares > np.finfo(np.float32).tiny, squares, np.inf) ** -0.5
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Rows scaled to length 1; zero rows stay zero."""
-    return (vectors * _inverse_lengths(vectors)).astype(np.float32, copy=False)
 
 
 def first_centroids(
@@ -151,7 +147,7 @@ class SoftClusters:
         for part in slices(len(matrix), matrix.shape[1], 1 << 22):
             values = matrix[as_index(self.order[part])]
             sums += (shares[part] * _inverse_lengths(values)).T @ values
-        return unit(sums)
+        return unit(sums.astype(np.float32))
 
     def measure(self, matrix: np.ndarray, centroids: np.ndarray) -> None:
         """Set each well's affinity to each centroid: exp(-squared distance / sigma), but for a constant factor."""
