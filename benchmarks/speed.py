@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import peers
@@ -78,7 +78,6 @@ def theirs(step: str, path: str) -> Callable[[], object]:
     import numpy as np
     import pandas as pd
 
-    step = "harmony" if step in ("auto", "mapping") else step
     peer = import_module(
         {"prepare": "pycytominer", "combat": "scanpy", "harmony": "harmonypy", "hits": "copairs.map"}[step]
     )
@@ -121,6 +120,11 @@ def measure(step: str, side: str, folder: Path) -> tuple[float, float]:
     return first[0] + second[0], max(first[1], second[1])
 
 
+@cache
+def best(step: str, side: str, folder: Path, repeats: int) -> tuple[float, float]:
+    return min(measure(step, side, folder) for _ in range(repeats))
+
+
 def write_screen(size: str, folder: str) -> None:
     import phenoatlas
 
@@ -154,10 +158,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             shape = process(sys.executable, __file__, "--child", "write", size, folder)[2].strip()
             for step in options.steps:
-                runs = [
-                    [measure(step, side, Path(folder)) for side in ("ours", "theirs")] for _ in range(options.repeats)
-                ]
-                (own, own_peak), (peer, peer_peak) = map(min, zip(*runs, strict=True))
+                own, own_peak = best(step, "ours", Path(folder), options.repeats)
+                theirs_step = "harmony" if step in ("auto", "mapping") else step
+                peer, peer_peak = best(theirs_step, "theirs", Path(folder), options.repeats)
                 figures = f"{own:.3g} s | {peer:.3g} s | {peer / own:.1f}x | {own_peak:,.0f} MB | {peer_peak:,.0f} MB"
                 print(f"| {shape} | {STEPS[step]} | {figures} |", flush=True)
     return print(f"\n--help: {min(process(*PHENOATLAS, '--help')[0] for _ in range(5)):.2f} s")
