@@ -1,16 +1,17 @@
 """What every way of finding images gives: a table with a row for each plane."""
 
-import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 import pandas as pd
 
 from phenoatlas.errors import InputError
+from phenoatlas.images.fields import TIME
 from phenoatlas.images.storage import S3, is_remote
 from phenoatlas.profiles.table import Note
 
@@ -69,8 +70,12 @@ def plate_of(folder: str) -> str:
     return re.sub(r"__\d{4}-\d\d-\d\dT.*", "", names[-1]) if names else "plate"
 
 
+def shared_start(lists: Iterable[list[str]]) -> list[str]:
+    return [same[0] for same in takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))]
+
+
 def shared_folder(folders: Iterable[str]) -> str:
-    return "/".join(os.path.commonprefix([folder.split("/") for folder in set(folders)]))
+    return "/".join(shared_start(folder.split("/") for folder in set(folders)))
 
 
 def resolve(address: str, folder: str) -> str:
@@ -87,6 +92,18 @@ def resolve(address: str, folder: str) -> str:
     if not re.match(r"/|[A-Za-z]:/|s3://", address):
         address = f"{folder}/{address}"
     return S3 + posixpath.normpath(address[len(S3) :]) if is_remote(address) else posixpath.normpath(address)
+
+
+def with_times(planes: pd.DataFrame) -> pd.DataFrame:
+    """A microscope numbers its time points even where there is only one, and that is no column."""
+    return planes if planes[TIME].nunique() > 1 else planes.drop(columns=TIME)
+
+
+def accounted_for(listings: Iterable[Listing]) -> set[str]:
+    """The files that these use, or say why they do not."""
+    return {
+        file for found in listings for file in (*found.planes["path"], *(i for note in found.notes for i in note.items))
+    }
 
 
 def skipped(reason: str, files: Sequence[str]) -> list[Note]:

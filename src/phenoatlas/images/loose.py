@@ -1,6 +1,5 @@
 """Images with no plate layout, as a query gives them: a file for each channel, or one file with them all."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ import pandas as pd
 
 from phenoatlas.errors import InputError, listing
 from phenoatlas.images.channels import is_known, natural
-from phenoatlas.images.listing import Listing, folder_of, name_of, plate_of, shared_folder, stem_of
+from phenoatlas.images.listing import Listing, folder_of, name_of, plate_of, shared_folder, shared_start, stem_of
 from phenoatlas.images.stacks import contents
 from phenoatlas.profiles.names import PLATE, WELL
 from phenoatlas.profiles.table import Note
@@ -34,8 +33,8 @@ def _channel_in(stem: str) -> tuple[str, str] | None:
 def _differing(stems: list[str]) -> tuple[list[str], str]:
     """What is left of each name without the words that all begin and end with, and those words."""
     words = [re.split(r"(?<=[ _.-])|(?=[ _.-])", stem) for stem in stems]
-    head = os.path.commonprefix(words)
-    tail = os.path.commonprefix([some[len(head) :][::-1] for some in words])
+    head = shared_start(words)
+    tail = shared_start([some[len(head) :][::-1] for some in words])
     return ["".join(some[len(head) : len(some) - len(tail)]) for some in words], "".join([*head, *tail[::-1]])
 
 
@@ -80,8 +79,8 @@ def read_loose(files: Sequence[str], wanted: Sequence[tuple[str, str]], chosen: 
     several = planes[WELL].nunique() > 1
     if several and not chosen and (plated := [file for file in files if _WELL.search(file.removeprefix(root))]):
         raise InputError(
-            f"{root} is in no layout that is known, and names such as {plated[0].removeprefix(root + '/')} seem to hold "
-            "wells. Describe them with --pattern, as in '{well}_s{site}_{channel}.tif'."
+            f"{root} is in no layout that is known, and names such as {plated[0].removeprefix(root + '/')} seem to "
+            "hold wells. Describe them with --pattern, as in '{well}_s{site}_{channel}.tif'."
         )
     notes = [Note("info", "The images have no plate layout, so each field stands for a well")] * several
     return Listing(planes.assign(**{PLATE: plate_of(root)}), notes, ordered=chosen)

@@ -23,7 +23,8 @@ from phenoatlas.profiles.table import Note
 
 _CELLPROFILER = re.compile(r"(?i)(?:image_)?(objects)?(file ?name|url)[_ ](.+)")
 _AFFIXES = re.compile(
-    r"(?i)^(?:(?:image|img|file|path|name|url|uri)s?(?:[ _.-]+|$|(?=file|path|name)))+|[ _.-]*(file|path|url|uri|image)[ _]?(name|path)?s?$"
+    r"(?i)^(?:(?:image|img|file|path|name|url|uri)s?(?:[ _.-]+|$|(?=file|path|name)))+"
+    r"|[ _.-]*(file|path|url|uri|image)[ _]?(name|path)?s?$"
 )
 _NOT_PIXELS = re.compile(r"(?i)outline|overlay|thumb|filelocation")
 # All `_KEYS` are matched in full against `key(column)`, best first.

@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -114,3 +114,15 @@ def list_local(folder: str) -> Iterator[str]:
         if not passed:
             here = Path(root).as_posix().rstrip("/")
             yield from (f"{here}/{name}" for name in sorted(names) if name == ".zattrs" or name[0] not in ".~")
+
+
+class Folders(dict[str, list[str]]):
+    """The files directly in each folder. A local folder that was not listed is looked into when it is asked for."""
+
+    def __init__(self, files: Iterable[str] = ()) -> None:
+        for file in files:
+            self.setdefault(file.rpartition("/")[0], []).append(file)
+
+    def __missing__(self, folder: str) -> list[str]:
+        names = [] if is_remote(folder) else next(os.walk(folder), ("", [], []))[2]
+        return self.setdefault(folder, [f"{folder}/{name}" for name in sorted(names) if name[0] != "."])

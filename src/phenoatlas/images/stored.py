@@ -28,6 +28,8 @@ class Stored:
     shape: tuple[int, ...]
     cut: Cut
     names: tuple[str, ...] = ()
+    # What MetaXpress calls the light by which a single image was taken.
+    illumination: Callable[[], str] = str
 
     def __post_init__(self) -> None:
         height, width = self.size

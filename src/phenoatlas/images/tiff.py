@@ -3,10 +3,13 @@
 import logging
 import math
 import re
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from html import unescape
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -23,6 +26,16 @@ def open_tiff(file: BinaryIO) -> Stored:
     tiff = tifffile.TiffFile(file, _multifile=False)
     if not tiff.pages:
         raise InputError(_CUT_SHORT)
+    return replace(_stored(file, tiff), illumination=lambda: _illumination(tiff))
+
+
+def _illumination(tiff: tifffile.TiffFile) -> str:
+    if tiff.is_stk:
+        return str((tiff.stk_metadata or {}).get("Name", ""))
+    return str((tiff.metaseries_metadata or {}).get("PlaneInfo", {}).get("_IllumSetting_", ""))
+
+
+def _stored(file: BinaryIO, tiff: tifffile.TiffFile) -> Stored:
     first = tiff.pages.first
     if first.ndim == 2 and not (tiff.pages.is_multipage or first.is_stk or first.is_imagej):
         return _paged(file, "YX", first.shape, [first])
@@ -71,21 +84,50 @@ def _decode(file: BinaryIO, page: Any, windows: Sequence[Window]) -> np.ndarray:
     plain = not key.is_tiled and key.bitspersample == 8 * stored.itemsize and key.fillorder == 1
     if plain and key.compression == _RAW and (offsets[1:] == (offsets + counts)[:-1]).all():
         return _raw(file, int(offsets[0]), np.empty(key.shape, stored), wanted)
+    if plain and key.compression == _LZW and (key.predictor == 1 or (key.predictor == 2 and stored.kind in "ui")):
+        file.seek(int(offsets[0]))
+        # Writers before 1992 packed the bits the other way round, and such a strip starts with a zero byte.
+        if file.read(1) == b"\x80" and sys.byteorder == "little":
+            return _lzw(file, key, np.column_stack([offsets, offsets + counts]), stored, wanted)
     return _segments(file, page, windows)
 
 
-def _raw(file: BinaryIO, offset: int, plane: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    def read(start: int, stop: int) -> None:
-        file.seek(offset + start * plane.strides[0])
-        if file.readinto(plane[start:stop].view(np.uint8)) < plane[start:stop].nbytes:  # type: ignore[attr-defined]
-            raise InputError(_CUT_SHORT)
+def _lzw(file: BinaryIO, key: Any, extents: np.ndarray, stored: np.dtype, wanted: np.ndarray) -> np.ndarray:
+    from phenoatlas.images import lzw
 
+    rows = np.flatnonzero(wanted)
+    needed = rows // key.chunks[0]
+    # A strip is decoded as far as the last row that is wanted of it.
+    last = np.flatnonzero(np.diff(needed, append=-1))
+    extents = extents[needed[last]]
+    start, stop = (int(extents.min()), int(extents.max())) if len(rows) else (0, 0)
+    data = np.empty(stop - start + lzw.SLACK, np.uint8)
+    _fill(file, start, data[: stop - start])
+    strips = np.column_stack([extents - start, needed[last] * key.chunks[0], rows[last] + 1])
+    plane = lzw.decode_rows(data, strips, key.shape[1] * stored.itemsize, wanted).view(stored)
+    if key.predictor == 2:
+        for top, bottom in _runs(wanted):
+            plane[top:bottom] = imagecodecs.delta_decode(plane[top:bottom].astype(key.dtype, copy=False), axis=-1)
+    return plane
+
+
+def _runs(wanted: np.ndarray) -> list[list[int]]:
+    return list(np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist())
+
+
+def _fill(file: Any, offset: int, array: np.ndarray) -> None:
+    file.seek(offset)
+    if file.readinto(array.view(np.uint8)) < array.nbytes:
+        raise InputError(_CUT_SHORT)
+
+
+def _raw(file: BinaryIO, offset: int, plane: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     wanted[-1] = True
-    for start, stop in np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist():
-        read(start, stop)
+    for top, bottom in _runs(wanted):
+        _fill(file, offset + top * plane.strides[0], plane[top:bottom])
     if not plane[-1].any():
         # An interrupted copy ends in zeros. A dark image has zeros throughout, and an aligned one a thin border.
-        read(0, len(plane))
+        _fill(file, offset, plane)
         rows = int(np.flatnonzero(plane.any(axis=1)).max(initial=0))
         if 0 < rows < 0.9 * len(plane) and np.count_nonzero(plane[:rows]) > 0.99 * plane[:rows].size:
             raise InputError(f"its last {len(plane) - rows - 1:,} rows are filled with zeros.")
