@@ -13,7 +13,8 @@ from scipy.spatial import KDTree
 EDGE, DIMMEST = 0.42, 0.25
 # Two peaks are one nucleus unless thickness times brightness dips below this between them.
 WAIST = 0.75
-SMALLEST_DIAMETER = 4.0
+# In pixels; anything smaller is noise or a hot pixel.
+SMALLEST_DIAMETER = 3
 
 
 def shrink(image: np.ndarray, factor: int) -> np.ndarray:
@@ -52,8 +53,9 @@ def _level(flat: np.ndarray, floor: np.ndarray) -> float:
     values = np.sort(flat[flat > floor])
     if not len(values):
         return 0.0
-    # From the middle up, so that a few brilliant dividing cells cannot set it.
-    level, start = values[len(values) * 3 // 4], -1
+    # By area a wide, faint haze would set the first guess, and by brightness a few dividing cells: this lies between.
+    weights = np.sqrt(values).cumsum(dtype=float)
+    level, start = values[np.searchsorted(weights, 0.75 * weights[-1])], -1
     while start != (start := int(np.searchsorted(values, level / 2))):
         level = values[(start + len(values)) // 2]
     return float(level)
@@ -69,10 +71,10 @@ def _above_background(image: np.ndarray, width: float, blur: float) -> tuple[np.
 def nuclear_diameter(dna: np.ndarray) -> float | None:
     """In pixels; None if the field is empty."""
     factor = max(1, min(dna.shape) // 170)
-    while True:
+    while factor and min(dna.shape) >= 8:
         image = shrink(dna, factor)
         flat, floor = _above_background(image, max(image.shape) / 3, 0.5)
-        mask = flat > np.maximum(floor, 0.55 * _level(flat, floor))
+        mask = flat > np.maximum(2 * floor, 0.55 * _level(flat, floor))
         edges = [np.flatnonzero(np.diff(lines, prepend=False, append=False)) for lines in (mask, mask.T)]
         runs = np.concatenate([ends[1::2] - ends[::2] for ends in edges])
         # Weighting chords by their length makes specks count for little.
@@ -80,9 +82,10 @@ def nuclear_diameter(dna: np.ndarray) -> float | None:
         if not len(chords):
             return None
         diameter = 1.1 * float(chords[len(chords) // 5 : len(chords) * 3 // 5 + 1].mean())
-        if diameter > 3 or factor == 1:
-            return max(SMALLEST_DIAMETER, diameter * factor)
+        if diameter > SMALLEST_DIAMETER:
+            return diameter * factor
         factor //= 2
+    return None
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def find_nuclei(dna: np.ndarray, diameter: float, across: float) -> Nuclei:
     )
     relief = depth * np.sqrt((flat / np.maximum(peak, 1e-12)).clip(0)) * mask
     tops = (relief == ndimage.maximum_filter(relief, max(3, round(diameter / 4) | 1))) & mask
-    seeds = np.argwhere(tops & (depth > 0.5 + 0.12 * diameter))
+    seeds = np.argwhere(tops & (depth > 0.5 + 0.1 * diameter))
     return Nuclei(factor, margin, relief, seeds, _join(seeds, relief, 2 * diameter) + 1)
 
 
