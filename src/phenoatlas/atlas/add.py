@@ -1,5 +1,6 @@
 """Add plates to an atlas without moving what is there."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,6 +11,7 @@ import pandas as pd
 from phenoatlas.atlas import storage
 from phenoatlas.atlas.atlas import Atlas
 from phenoatlas.atlas.identity import describe_plates, recognise
+from phenoatlas.atlas.imaging import ImageJob, resuming, store_images
 from phenoatlas.atlas.jobs import PathLike, ScreenOptions, announce
 from phenoatlas.atlas.mapping import Mapped, map_in, read_new
 from phenoatlas.atlas.parts import appended, like_first_part, part_name
@@ -35,12 +37,9 @@ def add_plates(atlas: Atlas | PathLike, source: Any, **options: Unpack[ScreenOpt
     """
     folder = atlas.path if isinstance(atlas, Atlas) else Path(atlas).expanduser()
     storage.read_manifest(folder)
-    try:
-        with storage.writing(folder, overwrite=True) as draft:
-            current = Atlas(folder)
-            _extend(current, _unseen(current, read_new(current, source, **options)), draft)
-    except _NothingNew:
-        pass
+    with resuming(folder) as resume, suppress(_NothingNew), storage.writing(folder, overwrite=True) as draft:
+        current = Atlas(folder)
+        _extend(current, _unseen(current, read_new(current, source, ImageJob(resume, current), **options)), draft)
     return Atlas(folder)
 
 
@@ -81,6 +80,7 @@ def _extend(atlas: Atlas, raw: Profiles, draft: Path) -> None:
     plates = pd.concat([atlas.plates, quality.merge(mapped.alignment, "left", "plate")], ignore_index=True)
     before = Before.restore(atlas.arrays("before")).extended(raw, len(wells))
     manifest = manifest | {"parts": parts, "inputs": manifest["inputs"] + checksums(raw.files)}
+    manifest |= store_images(raw, draft, len(parts) - 1, manifest.get("images"))
     write_results(draft, wells, atlas.recipe, _pooled_patterns(index, mapped), plates, before, manifest)
 
 

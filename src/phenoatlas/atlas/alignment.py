@@ -88,6 +88,13 @@ def refuse_misfits(table: pd.DataFrame) -> None:
 def alignment_notes(table: pd.DataFrame) -> list[Note]:
     notes = []
     for verdict, plates in table.groupby("alignment"):
+        if verdict == "unaligned":
+            reason = (
+                f"These images are unaligned: with under {FEWEST_CONTROLS} control wells, they are measured against "
+                "the atlas's stored controls, so a difference in staining or microscope may pass for a phenotype"
+            )
+            notes.append(Note("warning", reason, tuple(plates["plate"])))
+            continue
         shared, retrieval, scatter = plates[["shared_hits", "retrieval", "control_noise"]].mean()
         noise = f"controls scatter {scatter:.2f} times as much as the atlas's"
         found = f"{shared:.0f} shared hits have retrieval {retrieval:.2f}, where chance is 0.5"

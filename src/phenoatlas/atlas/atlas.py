@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from phenoatlas.atlas.storage import INDEX, PROFILES, REPORT, STATE, damaged, read_manifest, stored_roles
+from phenoatlas.atlas.storage import IMAGING, INDEX, PROFILES, REPORT, STATE, damaged, read_manifest, stored_roles
 from phenoatlas.errors import InputError, listing
 from phenoatlas.search.index import Index
 from phenoatlas.search.lookup import look_up
@@ -78,6 +78,21 @@ class Atlas:
         """A row for each gene, if the perturbations are guides."""
         return self.table("rollup") if "rollup" in self.manifest["tables"] else None
 
+    def _imaging(self, kind: str) -> pd.DataFrame | None:
+        files = [name for name in self.manifest.get("images", {}).get("files", ()) if name.startswith(kind)]
+        parts = [self.table(f"{IMAGING}/{Path(name).stem}") for name in files]
+        return pd.concat(parts, ignore_index=True) if parts else None
+
+    @cached_property
+    def fields(self) -> pd.DataFrame | None:
+        """Image quality, a row a field, if the atlas was built from images."""
+        return self._imaging("fields")
+
+    @cached_property
+    def thumbnails(self) -> pd.DataFrame | None:
+        """Each well's place and a small `jpeg` of it, if the atlas was built from images."""
+        return self._imaging("thumbnails")
+
     @cached_property
     def profiles(self) -> "Profiles":
         """The corrected wells."""
@@ -107,9 +122,10 @@ class Atlas:
 
     def map(self, source: Any, **options: Unpack["ScreenOptions"]) -> "Mapped":
         """Bring new wells into the atlas's space, changing nothing; or refuse them if they cannot be aligned."""
+        from phenoatlas.atlas.imaging import ImageJob
         from phenoatlas.atlas.mapping import map_in, read_new
 
-        return map_in(self, read_new(self, source, **options))
+        return map_in(self, read_new(self, source, ImageJob(atlas=self, borrow=True), **options))
 
     def query(
         self,

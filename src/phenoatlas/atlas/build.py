@@ -10,6 +10,7 @@ from phenoatlas.atlas.alignment import control_noise
 from phenoatlas.atlas.atlas import Atlas
 from phenoatlas.atlas.consensus import Prepared
 from phenoatlas.atlas.identity import describe_plates
+from phenoatlas.atlas.imaging import ImageJob, resuming, store_images
 from phenoatlas.atlas.jobs import PathLike, ScreenOptions, announce, apply_recipe, load
 from phenoatlas.atlas.parts import part_name
 from phenoatlas.atlas.plan import plan
@@ -42,8 +43,8 @@ def build_atlas(
     folder = Path(out).expanduser()
     check_fdr(fdr)
     check_consensus(consensus)
-    with storage.writing(folder, overwrite) as draft:
-        raw = load(source, need_label=True, **options)
+    with resuming(folder) as resume, storage.writing(folder, overwrite) as draft:
+        raw = load(source, need_label=True, images=ImageJob(resume), **options)
         by = require(raw.metadata, by, "--by") if by else None
         recipe, prepared, plates = plan(raw, method, seed), Prepared(), plate_quality(raw)
         corrected = apply_recipe(raw, recipe, prepared)
@@ -55,7 +56,7 @@ def build_atlas(
         noise = np.median(noise) if len(noise := control_noise(corrected).dropna()) else np.nan
         np.savez(index / "reference.npz", noise=noise, correlations=prepared.correlations)
         settings = {"method": recipe.name, "consensus": consensus, "by": by, "fdr": fdr, "seed": seed}
-        manifest = settings | {"parts": [part_name(0)], "inputs": checksums(raw.files)}
+        manifest = settings | {"parts": [part_name(0)], "inputs": checksums(raw.files)} | store_images(raw, draft, 0)
         before = Before.of(raw, corrected)
         write_results(draft, corrected.noting(*findings), recipe, prepared.patterns, plates, before, manifest)
     return Atlas(folder)

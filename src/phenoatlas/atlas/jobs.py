@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
+from phenoatlas.atlas.imaging import IMAGE_OPTIONS, ImageJob, from_images
 from phenoatlas.atlas.plan import plan
 from phenoatlas.atlas.recipe import Observer, Recipe
 from phenoatlas.atlas.storage import MANIFEST, read_manifest, stored_roles
@@ -33,6 +34,12 @@ class ScreenOptions(TypedDict, total=False):
     platemap: PathLike | None
     annotations: PathLike | Sequence[PathLike]
     aggregate: str
+    pattern: str | None
+    channels: Any
+    model: PathLike | None
+    crops: str | None
+    illumination: str | None
+    precision: str | None
 
 
 def announce(notes: Sequence[Note]) -> None:
@@ -41,25 +48,36 @@ def announce(notes: Sequence[Note]) -> None:
 
 
 def load(
-    source: Any, *, need_label: bool = False, like: Roles | None = None, **options: Unpack[ScreenOptions]
+    source: Any,
+    *,
+    need_label: bool = False,
+    like: Roles | None = None,
+    images: ImageJob | None = None,
+    **options: Unpack[ScreenOptions],
 ) -> Profiles:
     """Read a path, glob, folder, DataFrame or AnnData, or a list of them, and recognise its roles.
 
-    The roles in `like` are preferred, as far as the table has their columns.
+    The roles in `like` are preferred, as far as the table has their columns. Images are embedded first.
     """
     if unknown := set(options) - set(ScreenOptions.__annotations__):
         raise TypeError(f"unexpected option {min(unknown)!r}")
     given: dict[str, Any] = dict(options)
     reading = {name: given.pop(name) for name in ("platemap", "annotations", "aggregate") if name in given}
+    imaging = {name: given.pop(name) for name in IMAGE_OPTIONS if name in given}
     named = [text.partition("=")[0] for value in given.values() for text in as_tuple(value)]
     first = source[0] if isinstance(source, list | tuple) and source else source
     if like is None and isinstance(first, str | os.PathLike) and os.path.isfile(Path(first, MANIFEST)):  # noqa: PTH113
         like = stored_roles(read_manifest(Path(first)))
     named += [*like.label, *like.within] if like else []
-    profiles = read_profiles(source, keep=[*named, *(part for name in named for part in name.split(","))], **reading)
-    profiles = adopt_roles(profiles, like) if like else profiles
-    profiles = assign_roles(profiles, need_label=need_label, **given)
-    log.info("Read %s wells x %s features.", f"{len(profiles):,}", f"{len(profiles.features):,}")
+
+    def with_roles(profiles: Profiles) -> Profiles:
+        return assign_roles(adopt_roles(profiles, like) if like else profiles, need_label=need_label, **given)
+
+    embedded = from_images(source, images or ImageJob(), with_roles, reading | imaging)
+    keep = [*named, *(part for name in named for part in name.split(","))]
+    profiles = with_roles(embedded or read_profiles(source, keep=keep, **reading))
+    if not embedded:
+        log.info("Read %s wells x %s features.", f"{len(profiles):,}", f"{len(profiles.features):,}")
     log.info("%s", "; ".join(f"{role}: {text}" for role, text in describe_roles(profiles.roles).items()))
     announce([note for note in profiles.notes if not isinstance(source, Profiles) or note not in source.notes])
     return profiles

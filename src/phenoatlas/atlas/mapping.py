@@ -10,6 +10,7 @@ import pandas as pd
 from phenoatlas.atlas import alignment
 from phenoatlas.atlas.consensus import Prepared, perturbations
 from phenoatlas.atlas.identity import describe_plates, recognise, same_batch
+from phenoatlas.atlas.imaging import STAND_IN, ImageJob
 from phenoatlas.atlas.jobs import ScreenOptions, announce, load
 from phenoatlas.atlas.storage import INDEX
 from phenoatlas.correct.registry import METHODS
@@ -43,10 +44,14 @@ class Mapped:
     def perturbations(self) -> Perturbations:
         if (self.profiles.design.label < 0).all():
             raise InputError("There is nothing to look up: every new well is a control or has a blank label.")
-        return perturbations(self.profiles, self.atlas.recipe, self.patterns, self.atlas.manifest["consensus"])
+        found = perturbations(self.profiles, self.atlas.recipe, self.patterns, self.atlas.manifest["consensus"])
+        if STAND_IN not in self.profiles.metadata:
+            return found
+        borrowing = self.profiles.design.label[self.profiles.metadata[STAND_IN].notna()]
+        return replace(found, table=found.table.assign(unaligned=found.table.index.isin(borrowing)))
 
 
-def read_new(atlas: "Atlas", source: Any, **options: Unpack[ScreenOptions]) -> Profiles:
+def read_new(atlas: "Atlas", source: Any, images: ImageJob, **options: Unpack[ScreenOptions]) -> Profiles:
     """Raw wells with the atlas's features and roles."""
     method = atlas.manifest["method"]
     if method in METHODS and not METHODS[method].takes_new_data:
@@ -54,7 +59,7 @@ def read_new(atlas: "Atlas", source: Any, **options: Unpack[ScreenOptions]) -> P
         raise InputError(
             f"This atlas was corrected by {method}, which cannot take new data. These can: {listing(able)}."
         )
-    new = load(source, need_label=True, like=atlas.roles, **options)
+    new = load(source, need_label=True, like=atlas.roles, images=images, **options)
     return _with_features(_with_roles(new, atlas), atlas)
 
 
@@ -126,7 +131,13 @@ def _as_fitted(new: Profiles, atlas: "Atlas") -> Profiles:
     kinds, varied = centring(design), distinct_in(design.block, design.label) >= VARIED_PLATE
     adrift = (kinds == "screen") | ((kinds == "plate") & ~varied & (atlas.roles.control is not None))
     stranded[design.plate[first_rows(design.block)][adrift]] = True
-    if (lost := stranded & ((namesake < 0) | (plates["Plate"] == ""))).any():
+    borrowing = np.zeros(len(plates), bool)
+    if STAND_IN in new.metadata:
+        chosen = new.metadata[STAND_IN].iloc[first_rows(design.plate)]
+        stand_in = pd.Index(as_text(held["name"])).get_indexer(pd.Index(as_text(chosen)))
+        borrowing = chosen.notna().to_numpy() & (stand_in >= 0)
+        namesake, stranded = np.where(borrowing, stand_in, namesake), stranded | borrowing
+    if (lost := stranded & ~borrowing & ((namesake < 0) | (plates["Plate"] == ""))).any():
         raise InputError(
             f"{listing(plates['name'][lost], 4) or 'The new data'} cannot be aligned: a new plate needs "
             f"{FEWEST_CONTROLS} negative controls or more. Include them, or name them with --control COLUMN=VALUE."
@@ -151,6 +162,8 @@ def map_in(atlas: "Atlas", new: Profiles) -> Mapped:
     alignment.check_structure(prepared.correlations, reference["correlations"], len(wells))
     wells = replace(wells, metadata=wells.metadata.drop(columns=[_PLATE, _BATCH]), roles=new.roles)
     table = alignment.assess(atlas.recipe.without_contexts(wells), atlas.index, float(reference["noise"]))
+    if STAND_IN in new.metadata:
+        table.loc[new.metadata[STAND_IN].notna().to_numpy()[first_rows(wells.design.block)], "alignment"] = "unaligned"
     alignment.refuse_misfits(table)
     # What the recipe drops was said when the atlas was built.
     notes = [note for note in wells.notes[len(new.notes) :] if note.kind != "dropped columns"]

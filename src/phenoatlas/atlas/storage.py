@@ -17,6 +17,7 @@ from phenoatlas.profiles.design import Roles, Selector
 
 FORMAT_VERSION = 1
 MANIFEST, REPORT, PROFILES, STATE, INDEX = "atlas.json", "report.html", "profiles.parquet", "state", "index"
+IMAGING = "imaging"
 TABLES = ("hits", "plates", "consistency", "rollup")
 _LOCK, _DRAFT, _COMMITTED = ".lock", ".draft", ".committed"
 
@@ -124,6 +125,8 @@ def _finish(folder: Path) -> None:
         current = {*manifest["parts"], *(f"{name}.parquet" for name in manifest["tables"])}
         current |= {f"{number}.npz" for number in range(len(manifest["recipe"]))}
         ours = [*(folder / PROFILES).glob("part-*.parquet"), *(folder / STATE).glob("[0-9]*.npz")]
+        current |= set(manifest.get("images", {}).get("files", ()))
+        ours += [*(folder / IMAGING).glob("*-part-*.parquet"), *(folder / IMAGING).glob("model.*")]
         for file in [*ours, *(folder / f"{name}.parquet" for name in TABLES)]:
             if file.name not in current:
                 file.unlink(missing_ok=True)

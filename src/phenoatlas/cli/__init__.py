@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from phenoatlas import __version__
-from phenoatlas.cli import atlas, compare, gallery, simulated, tables
+from phenoatlas.cli import atlas, compare, gallery, images, simulated, tables
 from phenoatlas.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -18,6 +18,7 @@ for command in (
     atlas.build,
     atlas.query,
     atlas.add,
+    images.embed,
     tables.correct,
     tables.hits,
     compare.compare,

@@ -13,7 +13,7 @@ AtlasFolder = Annotated[Path, Argument(metavar="ATLAS", help="A folder made by `
 
 
 def build(
-    inputs: o.Inputs,
+    inputs: o.Screen,
     out: Annotated[Path, Option(metavar="ATLAS", help="The folder to make.")],
     label: o.Label = None,
     batch: o.Batch = None,
@@ -23,6 +23,12 @@ def build(
     platemap: o.Platemap = None,
     annotations: o.Annotations = None,
     aggregate: o.Aggregate = "median",
+    pattern: o.Pattern = None,
+    channels: o.Channels = None,
+    model: o.Model = None,
+    crops: o.Crops = None,
+    illumination: o.Illumination = None,
+    precision: o.Precision = None,
     method: o.Method = "auto",
     consensus: Annotated[str, Option(metavar="NAME", help="How replicates combine: median, mean or modz.")] = "median",
     by: Annotated[str | None, Option(metavar="COL", help="Also roll hits up to this column, such as a gene.")] = None,
@@ -40,7 +46,7 @@ def build(
 def query(
     atlas: AtlasFolder,
     inputs: Annotated[
-        list[Path] | None, Argument(metavar="[INPUT...]", help="New plates, with their controls, to look up.")
+        list[str] | None, Argument(metavar="[INPUT...]", help="New plates or images, with their controls, to look up.")
     ] = None,
     like: Annotated[
         list[str] | None, Option(metavar="LABEL", help="Any name, id or annotation in the atlas. Repeatable.")
@@ -57,6 +63,8 @@ def query(
     platemap: o.Platemap = None,
     annotations: o.Annotations = None,
     aggregate: o.Aggregate = "median",
+    pattern: o.Pattern = None,
+    channels: o.Channels = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Find the perturbations that look like a named one, or like those on new plates."""
@@ -75,7 +83,7 @@ def query(
 
 def add(
     atlas: AtlasFolder,
-    inputs: o.Inputs,
+    inputs: o.Screen,
     label: o.Label = None,
     batch: o.Batch = None,
     control: o.Control = None,
@@ -83,6 +91,8 @@ def add(
     platemap: o.Platemap = None,
     annotations: o.Annotations = None,
     aggregate: o.Aggregate = "median",
+    pattern: o.Pattern = None,
+    channels: o.Channels = None,
 ) -> None:
     """Map new plates into an atlas without moving what is there, and refresh its hits and report."""
     options = o.library_options(locals(), "atlas")

@@ -32,6 +32,26 @@ Method = Annotated[
         help="auto, none, sphering, tvn, combat, harmony, harmony-paper, mnn, fastmnn, rpca, scanorama, desc or scvi.",
     ),
 ]
+Screen = Annotated[
+    list[str],
+    Argument(metavar="INPUT...", help="Profile tables, single-cell output or images: files, globs or folders."),
+]
+Pattern = Annotated[
+    str | None, Option(metavar="TEXT", help="How image files are named, such as '{well}_s{site}_w{channel}.tif'.")
+]
+Channels = Annotated[str | None, Option(metavar="NAMES", help="Name or choose the channels, such as 1=GFP,2=DNA.")]
+Model = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="For images: resnet18, resnet18-each, dino, cellprofiler, a timm model or a saved model's folder.",
+    ),
+]
+Crops = Annotated[str | None, Option(metavar="NAME", help="tiles: all of a field; five: its corners and centre.")]
+Illumination = Annotated[
+    str | None, Option(metavar="NAME", help="auto: the given functions, else estimated from the plate; given; none.")
+]
+Precision = Annotated[str | None, Option(metavar="NAME", help="auto: 16 bits where the hardware has them; float32.")]
 Fdr = Annotated[float, Option(metavar="RATE", help="The false-discovery rate at which hits are called.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds every random choice.")]
 

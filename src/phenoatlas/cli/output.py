@@ -17,7 +17,7 @@ def show_matches(matches: "pd.DataFrame", as_text: bool = False) -> None:
     annotations = [column for column in key_annotations(matches.columns) if (matches[column] != names).any()]
     columns = ["rank", "match", "similarity", "match_p_value", "tanimoto", "active", *annotations]
     for query, table in matches.groupby("query", sort=False):
-        print(f"Most like {_cell(query)}:")
+        print(f"Most like {_cell(query)}{' (unaligned)' if any(table.get('unaligned', ())) else ''}:")
         show(main := table.filter(columns).rename(columns={"match_p_value": "p"}), list(main), as_text=True)
         best = table.iloc[0].replace("", None).dropna()
         for column in (column for column in best.index if f"{column}_support" in best):

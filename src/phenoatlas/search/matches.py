@@ -74,6 +74,7 @@ def _table(index: Index, queries: Perturbations, found: _Candidates, top: int, l
     about = {name: values[query, place] for name, values in measures.items()}
     about |= drivers(queries.patterns[query], index.patterns[rows], index.features)
     about |= {name: values[query] for name, values in _votes(index, queries, found).items()}
+    about |= {name: values.to_numpy()[query] for name, values in queries.table.filter(["unaligned"]).items()}
     parts = [pd.DataFrame(lead | {"similarity": found.similarity[chosen]}), matches, pd.DataFrame(about)]
     return pd.concat(parts, axis=1).set_axis(query)
 

@@ -1,0 +1,195 @@
+"""Images to profiles: find them, learn which are controls, calibrate each plate, and run the engine."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from phenoatlas.atlas.imaging import STAND_IN, ImageJob
+from phenoatlas.atlas.storage import IMAGING
+from phenoatlas.encoders.engine import Protocol, encode_fields
+from phenoatlas.encoders.gather import LEVELS, Embedded, gather
+from phenoatlas.encoders.model import read_model
+from phenoatlas.encoders.pretrained import CLASSICAL, DEFAULT, load_encoder
+from phenoatlas.errors import InputError, check_choice, listing
+from phenoatlas.images.calibration import Calibration, calibrate
+from phenoatlas.images.fields import BadImage, ImageSet
+from phenoatlas.images.find import find_images
+from phenoatlas.images.pixels import CROPS
+from phenoatlas.profiles.aggregate import SUMMARIES, group_wells
+from phenoatlas.profiles.blocks import members
+from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design
+from phenoatlas.profiles.read import read_profiles
+from phenoatlas.profiles.table import Note, Profiles
+from phenoatlas.progress import track
+
+log = logging.getLogger("phenoatlas")
+
+
+def embed(
+    source: Any,
+    job: ImageJob,
+    with_roles: Callable[[Profiles], Profiles],
+    *,
+    pattern: str | None = None,
+    channels: Any = None,
+    model: str | Path | None = None,
+    crops: str | None = None,
+    illumination: str | None = None,
+    precision: str = "auto",
+    aggregate: str = "median",
+    **maps: Any,
+) -> Embedded:
+    """The result has no roles yet: `with_roles` only tells which wells are controls, and which share a plate."""
+    check_choice("precision", precision, ("auto", "float32"))
+    check_choice("level", job.level, LEVELS)
+    check_choice("aggregate", aggregate, SUMMARIES)
+    if job.level == "cell" and str(model).lower() != CLASSICAL:
+        raise InputError(f"Only --model {CLASSICAL} describes single cells; a network describes whole fields.")
+    if job.atlas and (model or crops or illumination):
+        raise InputError("New images are treated as the atlas's were, so model, crops and illumination cannot be set.")
+    stored = job.stored
+    images = _find(source, pattern, channels, stored)
+    well_of, metadata, notes = group_wells(images.metadata, ())
+    blank = Profiles(np.empty((len(metadata), 0)), (), metadata, notes=images.notes, files=images.files)
+    wells = with_roles(annotated := read_profiles(blank.noting(*(n for n in notes if n.kind == "warning")), **maps))
+    protocol = _remembered(job) if stored else _protocol(images, model, crops, illumination)
+    images, unused = _with_channels(images, protocol)
+    log.info("Found %s fields of %s wells, in %s.", f"{len(images):,}", f"{len(wells):,}", listing(protocol.channels))
+
+    design, plates = wells.design, _Plates(images, well_of, wells.design, protocol, job)
+    noted = (*annotated.notes, *unused, *plates.notes())
+    fields = [(images.fields[row], plates.used[design.plate[well_of[row]]]) for row in np.argsort(well_of, stable=True)]
+    with closing(encode_fields(fields, protocol, precision == "auto", job.resume)) as results:  # type: ignore[type-var]
+        labelled = replace(wells, metadata=wells.metadata.assign(**plates.columns()), notes=noted)
+        embedded = gather(results, images, labelled, well_of, protocol, job.level, aggregate)
+    naming = {"pattern": pattern, "channels": channels} if pattern else None
+    return replace(embedded, record=protocol.record | {"naming": naming, "plates": plates.records})
+
+
+def _find(source: Any, pattern: str | None, channels: Any, stored: dict[str, Any] | None) -> ImageSet:
+    """The atlas's pattern is tried only on files that do not say for themselves which channel they are."""
+    if pattern or not (stored and stored["naming"]):
+        return find_images(source, pattern=pattern, channels=channels)
+    with suppress(InputError):
+        images = find_images(source, channels=channels)
+        if set(map(str.lower, stored["channels"])) <= set(map(str.lower, images.channels)):
+            return images
+    naming = stored["naming"] | ({"channels": channels} if channels else {})
+    images = find_images(source, **naming)
+    log.info("File names are read as the atlas's were, by the pattern %s.", naming["pattern"])
+    return images
+
+
+def _protocol(images: ImageSet, model: str | Path | None, crops: str | None, illumination: str | None) -> Protocol:
+    check_choice("crops", crops := crops or CROPS[0], CROPS)
+    check_choice("illumination", illumination := illumination or "auto", ("auto", "given", "none"))
+    encoder = None if str(model).lower() == CLASSICAL else load_encoder(model or DEFAULT, images.channels)
+    channels = encoder.channels if encoder else tuple(sorted(images.channels, key=str.lower))
+    return Protocol(encoder, channels, crops, illumination)
+
+
+def _remembered(job: ImageJob) -> Protocol:
+    assert job.atlas and job.stored
+    stored, channels, encoder = job.stored, tuple(job.stored["channels"]), None
+    if stored["saved"]:
+        with job.atlas.reading(IMAGING) as folder:
+            encoder = replace(read_model(folder), name=stored["model"])
+    elif stored["model"] != CLASSICAL:
+        encoder = load_encoder(stored["model"], channels)
+    if encoder and encoder.digest != stored["sha256"]:
+        raise InputError(
+            f"The weights of {stored['model']} are not those that the atlas was built with. Build it again."
+        )
+    return Protocol(encoder, channels, stored["crops"], stored["illumination"])
+
+
+def _with_channels(images: ImageSet, protocol: Protocol) -> tuple[ImageSet, list[Note]]:
+    """Fields with the protocol's channels alone, matched by name in any letter case."""
+    spelling = {name.lower(): name for name in images.channels}
+    if missing := [name for name in protocol.channels if name.lower() not in spelling]:
+        raise InputError(
+            f"{images.fields[0].name}: its field has no {listing(missing)} channel. The model needs "
+            f"{listing(protocol.channels)}, and the images have {listing(images.channels)}. See --channels."
+        )
+    own = {name: spelling[name.lower()] for name in protocol.channels}
+    lit = {} if protocol.illumination == "none" else own
+    fields = [
+        replace(
+            field,
+            planes={name: field.planes[theirs] for name, theirs in own.items()},
+            illumination={name: field.illumination[its] for name, its in lit.items() if its in field.illumination},
+        )
+        for field in images.fields
+    ]
+    unused = tuple(name for name in images.channels if name not in own.values())
+    notes = [Note("info", "Channels that the model does not take are left out", unused)] * bool(unused)
+    if protocol.encoder and not protocol.nuclear:
+        notes.append(Note("info", "No channel is named like a nuclear stain, such as DNA, so cells are not counted"))
+    return replace(images, channels=protocol.channels, fields=fields), notes
+
+
+class _Plates:
+    """Each plate's calibration: its own or, for a query short of controls, that of a plate in the atlas."""
+
+    def __init__(
+        self, images: ImageSet, well_of: np.ndarray, design: Design, protocol: Protocol, job: ImageJob
+    ) -> None:
+        self.design, self.job, self.protocol = design, job, protocol
+        self.records: list[dict[str, Any]] = []
+        self.stand_ins: dict[int, str] = {}
+        self.uncontrolled: list[str] = []
+        own, failures = {}, []
+        contexts = design.names(design.roles.within, design.context)
+        for plate, rows in enumerate(track(members(design.plate[well_of]), "Measuring controls")):
+            # Sorted, so that the sample does not depend on the order of the rows.
+            rows = np.array(sorted(rows, key=lambda row: repr(images.fields[row].planes)))
+            fields, wells = [images.fields[row] for row in rows], np.unique(well_of[rows])
+            try:
+                found = calibrate(
+                    fields, design.control[well_of[rows]], images.channels, protocol.illumination == "auto"
+                )
+            except BadImage as error:
+                failures.append(error)
+                continue
+            name, held = str(design.plate_names[plate]), contexts[np.unique(design.context[wells])].tolist()
+            self.records.append({"name": name, "contexts": held} | asdict(found))
+            own[plate] = self._borrowed(plate, wells, found, held)
+            if not own[plate].control_fields and plate not in self.stand_ins:
+                self.uncontrolled.append(f"{name or 'the plate'} with {fields[0].name}")
+        if not own:
+            raise InputError(f"None of the images could be used. {failures[0]}")
+        # No field of a plate that failed can be read, so which calibration it is given does not matter.
+        self.used = [own.get(plate, own[min(own)]) for plate in range(len(design.plate_names))]
+
+    def _borrowed(self, plate: int, wells: np.ndarray, own: Calibration, contexts: list[str]) -> Calibration:
+        atlas, stored, name = self.job.atlas, self.job.stored, self.design.plate_names[plate]
+        if not (atlas and stored and self.job.borrow):
+            return own
+        enough = self.design.control[wells].sum() >= FEWEST_CONTROLS and own.control_fields
+        held = {p["name"]: Calibration.restore(p) for p in stored["plates"] if set(contexts) <= set(p["contexts"])}
+        if enough or not held or (atlas.roles.control is None and len(wells) >= VARIED_PLATE):
+            return own
+        self.stand_ins[plate] = nearest = min(
+            held, key=lambda its: (held[its].types != own.types, its != name, held[its].distance(own))
+        )
+        return own if own.control_fields and nearest != name else held[nearest]
+
+    def columns(self) -> dict[str, Any]:
+        names = [self.stand_ins.get(plate) for plate in self.design.plate.tolist()]
+        return {STAND_IN: np.array(names, object)} if self.stand_ins else {}
+
+    def notes(self) -> list[Note]:
+        notes = []
+        if self.uncontrolled and self.protocol.encoder:
+            reason = "Plates with no image of a negative control are normalised by all their wells; see --control"
+            notes.append(Note("warning", reason, tuple(self.uncontrolled)))
+        sizes = {tuple(plate["size"]) for plate in (self.job.stored or {}).get("plates", ())}
+        if odd := tuple(plate["name"] for plate in self.records if sizes and plate["size"] not in sizes):
+            reason = "The images are of another size than the atlas's. Check that a pixel covers the same distance"
+            notes.append(Note("warning", reason, odd))
+        return notes
