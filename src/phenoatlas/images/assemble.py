@@ -90,7 +90,7 @@ def _roles(offered: list[naming.Offered], wanted: Wanted, notes: list[Note]) -> 
     roles: dict[naming.Offered, tuple[int, str]] = {}
     images, functions = [], {}
     for channel in offered:
-        if corrected := naming.corrected_by(channel.name):
+        if (corrected := naming.corrected_by(channel.name)) is not None:
             functions[channel] = corrected
         elif naming.plain(channel.name) not in asked and (objects := naming.outlined_by(channel.name)):
             roles[channel] = (_MASK, objects)
@@ -100,6 +100,7 @@ def _roles(offered: list[naming.Offered], wanted: Wanted, notes: list[Note]) -> 
         raise InputError("it has masks or illumination functions, but no images.")
     names = naming.name_channels(images, wanted)
     for function, corrected in functions.items():
+        corrected = corrected or (images[0].name if len(images) == 1 else "")
         exact = [image for image in images if naming.plain(image.name) == naming.plain(corrected)]
         loose = [image for image in images if naming.standard_name(image.name) == naming.standard_name(corrected)]
         if not exact and not loose:
@@ -122,9 +123,11 @@ def _named(planes: pd.DataFrame, wanted: Wanted, notes: list[Note]) -> tuple[pd.
     channels: dict[str, None] = {}
     for rows in members(firsts["plate"].to_numpy()):
         some = firsts.iloc[rows]
-        offered = list(map(naming.Offered, some["channel"], some["number"]))
+        # Files that each have their own order of channels leave a number without meaning.
+        numbers = some["number"] if some["number"][some["number"] != ""].is_unique else [""] * len(some)
+        offered = list(map(naming.Offered, some["channel"], numbers))
         try:
-            given = _roles(offered, wanted, notes)
+            given = _roles(list(dict.fromkeys(offered)), wanted, notes)
         except InputError as error:
             raise InputError(f"Plate {some[PLATE].iloc[0]} ({some['path'].iloc[0]}): {error}") from None
         channels |= {name: None for role, name in given.values() if role == _PIXELS}

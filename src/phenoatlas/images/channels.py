@@ -33,7 +33,7 @@ _TRANSMITTED = re.compile(
     r".*(brightfield|transmitted|phasecontrast).*|([hl]|high|low)?z?bf(high|low|[hl]|\d+)?|dpc|dic|phase"
 )
 _NUMBERED = re.compile(r"(?:channel|ch|c|w|d)?(\d{1,3})")
-_ILLUMINATION = re.compile(r"(?i)illum(?:ination)?[ _-]*(.+)|(.+?)[ _-]*illum(?:ination)?")
+_ILLUMINATION = re.compile(r"(?i)illum(?:ination)?[ _-]*(.*)|(.+?)[ _-]*illum(?:ination)?")
 _MASK = re.compile(r"(?i)(?:masks?|labels?|objects)[ _-]*(.*)|(.+?)[ _-]*(?:masks?|labels?)")
 _OBJECTS = {"Nuclei": r"nuc(le(i|us|ar))?", "Cells": r"cells?|", "Cytoplasm": r"cyto(plasm)?"}
 
@@ -75,8 +75,8 @@ def is_numbered(name: str) -> bool:
 
 
 def corrected_by(name: str) -> str | None:
-    """The channel whose illumination function goes by this name, if it is one."""
-    return (found[1] or found[2]) if (found := _ILLUMINATION.fullmatch(name)) else None
+    """The channel whose illumination function goes by this name, if it is one; a bare `illum` gives a blank."""
+    return (found[1] or found[2] or "") if (found := _ILLUMINATION.fullmatch(name)) else None
 
 
 def outlined_by(name: str) -> str | None:

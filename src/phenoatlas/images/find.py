@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -36,7 +37,7 @@ from phenoatlas.images.storage import Folders, is_remote, is_zarr_group, list_lo
 from phenoatlas.profiles.discover import expand
 from phenoatlas.profiles.joining import SIDE_FORMATS
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def holds_images(source: object) -> bool:
@@ -152,4 +153,5 @@ def _chosen(images: list[str], root: str, wanted: Wanted) -> list[Listing]:
         return [file for file in images if file not in known]
 
     listings += _named(rest(), root, beside, chosen=True)
+    listings = [found for found in listings if len(found.planes)]
     return listings + ([read_loose(others, wanted, chosen=True)] if (others := rest()) else [])

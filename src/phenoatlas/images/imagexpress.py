@@ -15,7 +15,7 @@ from phenoatlas.profiles.parts import blaming
 
 # The image's id follows the number of the site or wavelength with nothing between.
 _NAME = re.compile(
-    r"(?i)(?P<plate>.+)_(?P<well>[A-Z]{1,2}\d\d)(?:_s(?P<site>\d+?))?(?:_w(?P<wave>\d+?))?(?P<thumb>_thumb)?"
+    r"(?i)(?P<plate>.+)_(?P<well>(?-i:[A-Z]{1,2})\d\d)(?:_s(?P<site>\d+?))?(?:_w(?P<wave>\d+?))?(?P<thumb>_thumb)?"
     r"(?P<id>_?[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12})?\.tiff?"
 )
 _FOLDER = re.compile(r"(?i)(?P<home>.*?)(?:/TimePoint_(?P<time>\d+))?(?:/ZStep_(?P<z>\d+))?")

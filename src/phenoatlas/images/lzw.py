@@ -5,6 +5,8 @@ are copied in one move. Places and lengths follow from the codes alone, and the 
 image, so the rows between two clearings can be passed over without writing a byte.
 """
 
+from typing import Any
+
 import numpy as np
 from llvmlite import ir
 from numba import njit, types, uint64
@@ -18,9 +20,11 @@ SLACK = 16
 _LITERALS = 256
 _CLEAR, _FIRST, _MOST_ENTRIES = 256, 258, 5120
 _WORD = ir.IntType(64)
+# Callers leave out an intrinsic's first argument, which its declared type does not allow.
+_intrinsic: Any = intrinsic
 
 
-@intrinsic
+@_intrinsic
 def _load(_, array, at):  # type: ignore[no-untyped-def]
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -29,7 +33,7 @@ def _load(_, array, at):  # type: ignore[no-untyped-def]
     return types.uint64(array, types.uint64), build
 
 
-@intrinsic
+@_intrinsic
 def _store(_, array, at, word):  # type: ignore[no-untyped-def]
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -38,7 +42,7 @@ def _store(_, array, at, word):  # type: ignore[no-untyped-def]
     return types.void(array, types.uint64, types.uint64), build
 
 
-@intrinsic
+@_intrinsic
 def _swapped(_, word):  # type: ignore[no-untyped-def]
     return types.uint64(types.uint64), lambda context, builder, signature, arguments: builder.bswap(arguments[0])
 

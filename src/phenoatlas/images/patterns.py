@@ -10,7 +10,7 @@ from phenoatlas.images.fields import SITE, TIME
 from phenoatlas.images.listing import Listing, folder_of, name_of, plate_of, skipped, stem_of
 from phenoatlas.profiles.joining import respelled
 from phenoatlas.profiles.metadata import with_standard_names, with_standard_values
-from phenoatlas.profiles.names import PLATE, WELL, key
+from phenoatlas.profiles.names import PLATE, PREFIX, WELL, key
 
 _ANY = "[^/]+?"
 _ROLES = {
@@ -86,11 +86,12 @@ def match_pattern(pattern: str, files: Sequence[str], root: str) -> Listing:
     thumbnails = {file for file in files if _THUMBNAIL.search(name_of(file)) and not _THUMBNAIL.search(pattern)}
 
     def parts(file: str) -> re.Match[str] | None:
-        if "(?" in pattern and depth != 1:
-            return compiled.search(file.removeprefix(root + "/")) or compiled.search(
-                file.removeprefix(folder_of(root) + "/")
-            )
-        return compiled.search("/".join(file.split("/")[-depth:]) if depth else file)
+        if depth == 1 or (depth and "(?" not in pattern):
+            return compiled.search("/".join(file.split("/")[-depth:]))
+        # The folder that was given may itself be the plate.
+        return compiled.search(file.removeprefix(root + "/")) or compiled.search(
+            file.removeprefix(folder_of(root) + "/")
+        )
 
     found = {file: parts(file) for file in files if file not in thumbnails}
     if not (matched := {file: match.groupdict("") for file, match in found.items() if match}):
@@ -104,6 +105,8 @@ def match_pattern(pattern: str, files: Sequence[str], root: str) -> Listing:
     if "z" in planes:
         planes["z"] = respelled(planes["z"], lambda z: z.lstrip("0"))
     metadata = with_standard_values(with_standard_names(named))
+    # A plate map may have these too, spelled its own way.
+    metadata = metadata.drop(columns=[PREFIX + "Row", PREFIX + "Column"], errors="ignore")
     if WELL not in metadata:
         # With no wells, whatever else the names give stands for one.
         others = metadata.drop(columns=[PLATE, SITE, TIME], errors="ignore").fillna("")

@@ -8,6 +8,7 @@ import pandas as pd
 from phenoatlas.images.fields import TIME, BadImage
 from phenoatlas.images.listing import Listing, folder_of
 from phenoatlas.images.planes import opened
+from phenoatlas.images.plates import field_columns
 from phenoatlas.images.stored import WHOLE
 from phenoatlas.profiles.blocks import parallel
 from phenoatlas.profiles.table import Note
@@ -60,7 +61,14 @@ def unstacked(found: Listing) -> Listing:
     rows = [(path, *row) for path, some in held.items() if not isinstance(some, BadImage) for row in some]
     inner = pd.DataFrame(rows, columns=["path", "channel", "number", "inner_channel", "inner_time"])
     split = planes[unnamed].drop(columns=inner.columns[1:]).merge(inner, on="path")
+    others = planes[~unnamed]
     if (split["inner_time"] >= 0).any():
-        split[TIME] = (split["inner_time"].clip(0) + 1).astype(str)
+        place = [name for name in field_columns(planes) if name != TIME]
+        outer = split[TIME] + "-" if TIME in split else ""
+        split[TIME] = outer + (split["inner_time"].clip(0) + 1).astype(str)
+        # A field's mask holds for all of its time points.
+        others = others.drop(columns=TIME, errors="ignore").merge(
+            split[[*place, TIME]].drop_duplicates(), "left", place
+        )
     notes = [Note("dropped rows", "their image cannot be read", tuple(map(str, faults)))] if faults else []
-    return replace(found, planes=pd.concat([planes[~unnamed], split]), notes=found.notes + notes)
+    return replace(found, planes=pd.concat([others, split]), notes=found.notes + notes)
