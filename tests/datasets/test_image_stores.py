@@ -22,7 +22,7 @@ def s3(server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     storage._connect.cache_clear()
-    storage._recent.cache_clear()
+    storage._recent.clear()
     yield
     storage._connect.cache_clear()
 

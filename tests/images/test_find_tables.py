@@ -106,6 +106,16 @@ def test_long_and_wide_tables_agree_in_any_order(order, sites):
     assert listed[0]["plate", "A01", "2"] == {"DNA": ["A1_2_a.tif"], "GFP": ["A1_2_b.tif"]}
 
 
+def test_spellings_that_a_spreadsheet_or_a_hand_changes(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "WELL;SITE;CHANNEL;PATH\na1;1.0;ORIGDNA;a.tif\nA01;01;gfp;b.tif\nA2;1;origdna;c.tif\nA2;1;GFP;d.tif"
+    )
+    assert names(find_images(tmp_path / "a.csv")) == [
+        {"DNA": ["a.tif"], "GFP": ["b.tif"]},
+        {"DNA": ["c.tif"], "GFP": ["d.tif"]},
+    ]
+
+
 def test_a_table_of_multi_channel_files_with_one_damaged(tmp_path):
     for name in ("a", "b"):
         tifffile.imwrite(tmp_path / f"{name}.tif", np.ones((2, 8, 8), np.uint8))
@@ -172,7 +182,10 @@ def test_images_are_told_from_profiles(tmp_path):
     assert not holds_images(tmp_path) and not holds_images(tmp_path / "absent") and not holds_images(np.ones(2))
     for path in [*tmp_path.glob("profiles.*"), *tmp_path.glob("paths.*")]:
         path.unlink()
+    (tmp_path / "Thumbs.db").touch()
     assert holds_images(tmp_path) and holds_images(tmp_path / "*.png") and holds_images("s3://bucket/plate")
+    platemap.assign(area=3.5).to_csv(tmp_path / "small.csv")
+    assert not holds_images(tmp_path) and not holds_images(load_data().assign(Cells_Area=3))
 
 
 def test_telling_them_apart_needs_no_extra(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from phenoatlas.images.listing import PLANE_COLUMNS, Listing
 from phenoatlas.images.plates import codes, field_columns, separate_plates
 from phenoatlas.images.storage import is_remote
 from phenoatlas.profiles.blocks import members
-from phenoatlas.profiles.joining import disagreeing, respelled
+from phenoatlas.profiles.joining import disagreeing, loose, respelled
 from phenoatlas.profiles.metadata import place_columns, stack
 from phenoatlas.profiles.names import PLATE, WELL, short
 from phenoatlas.profiles.table import Note
@@ -71,7 +72,10 @@ def assemble(listings: Sequence[Listing], wanted: Wanted) -> ImageSet:
 
 
 def _site(site: str) -> str:
-    return str(int(site)) if site.isdecimal() else site or "1"
+    with suppress(ValueError):
+        if float(site).is_integer():
+            return str(int(float(site)))
+    return site or "1"
 
 
 def _sorted(planes: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -102,10 +106,10 @@ def _roles(offered: list[naming.Offered], wanted: Wanted, notes: list[Note]) -> 
     for function, corrected in functions.items():
         corrected = corrected or (images[0].name if len(images) == 1 else "")
         exact = [image for image in images if naming.plain(image.name) == naming.plain(corrected)]
-        loose = [image for image in images if naming.standard_name(image.name) == naming.standard_name(corrected)]
-        if not exact and not loose:
+        alike = [image for image in images if naming.standard_name(image.name) == naming.standard_name(corrected)]
+        if not exact and not alike:
             notes.append(Note("warning", "An illumination function is named after no channel", (function.name,)))
-        elif (image := (exact or loose)[0]) in names:
+        elif (image := (exact or alike)[0]) in names:
             roles[function] = (_ILLUMINATION, names[image])
     notes.append(Note("info", f"Channels: {', '.join(naming.describe(names))}"))
     if not wanted and (left := tuple(naming.standard_name(image.name) for image in images if image not in names)):
@@ -116,7 +120,8 @@ def _roles(offered: list[naming.Offered], wanted: Wanted, notes: list[Note]) -> 
 def _named(planes: pd.DataFrame, wanted: Wanted, notes: list[Note]) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Channels are named plate by plate, because the same number may be another stain on the next."""
     plate = codes(planes, [name for name in place_columns(planes) if name != WELL])
-    planes = planes.assign(plate=plate)
+    spellings = {loose(name): name for name in sorted(planes["channel"].unique(), reverse=True)}
+    planes = planes.assign(plate=plate, channel=respelled(planes["channel"], lambda name: spellings[loose(name)]))
     kind = codes(planes, ["plate", "channel", "number"])
     firsts = planes.iloc[np.unique(kind, return_index=True)[1]]
     roles: list[tuple[int, str]] = [(-1, "")] * len(firsts)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from phenoatlas.errors import InputError, listing
+from phenoatlas.profiles.joining import loose
 
 CELL_PAINTING = ("DNA", "ER", "RNA", "AGP", "Mito")
 Channels = str | Sequence[str] | Mapping[str, str] | None
@@ -28,7 +29,7 @@ _FILTERS = {
     "AGP": _ALEXA + r"(555|56[18]|594)(nm)?|t(exas|x)red",
     "Mito": _ALEXA + r"64[017](nm)?|cy5",
 }
-_SIXTH_FILTER = {"Actin": r"405ex570630em|phenovue(fluor)?400ls"}
+_OTHER_FILTERS = {"DNA": _ALEXA + r"405(nm)?", "Actin": r"405ex570630em|phenovue(fluor)?400ls"}
 _TRANSMITTED = re.compile(
     r".*(brightfield|transmitted|phasecontrast).*|([hl]|high|low)?z?bf(high|low|[hl]|\d+)?|dpc|dic|phase"
 )
@@ -46,8 +47,13 @@ class Offered:
     number: str = ""
 
 
+def _own(name: str) -> str:
+    """Without the prefix that load_data gives a raw image."""
+    return re.sub(r"^(?i:orig)(?:_|(?=[A-Z\d])|(?=(?i:dna|er|rna|agp|mito|bright)))(?=.)", "", name.strip())
+
+
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", re.sub(r"^(Orig|orig_)(?=.)", "", name.strip()).casefold())
+    return re.sub(r"[\W_]", "", loose(_own(name)))
 
 
 def _lookup(names: Mapping[str, str], name: str) -> str | None:
@@ -67,7 +73,7 @@ def standard_name(name: str) -> str:
     """`DNA` for `OrigDNA`, `DAPI` or `HOECHST 33342`; `ch2` for `2`, `w2` or `C02`; others as they are."""
     if numbered := _NUMBERED.fullmatch(plain(name)):
         return f"ch{int(numbered[1])}"
-    return _lookup(_STAINS, name) or re.sub(r"^(Orig_?|orig_)(?=.)", "", name.strip())
+    return _lookup(_STAINS, name) or _own(name)
 
 
 def is_numbered(name: str) -> bool:
@@ -81,7 +87,7 @@ def corrected_by(name: str) -> str | None:
 
 def outlined_by(name: str) -> str | None:
     """The objects whose mask goes by this name, if it is one. CellMask is a stain."""
-    if not (found := _MASK.fullmatch(name)) or name.removeprefix("Orig") in ("CellMask", "Cellmask", "cellmask"):
+    if not (found := _MASK.fullmatch(name)) or _own(name).lower() == "cellmask":
         return None
     return _lookup(_OBJECTS, objects := found[1] or found[2] or "") or objects
 
@@ -110,11 +116,11 @@ def parse_channels(channels: Channels) -> list[tuple[str, str]]:
 
 def _standard(offered: Sequence[Offered]) -> dict[Offered, str]:
     names = {channel: standard_name(channel.name) for channel in offered}
-    stains = {channel: _lookup(_FILTERS | _SIXTH_FILTER, channel.name) or names[channel] for channel in offered}
+    stains = {channel: _lookup(_FILTERS | _OTHER_FILTERS, channel.name) or names[channel] for channel in offered}
     if all(list(stains.values()).count(stain) == 1 for stain in _FILTERS):
         names = stains
     # Two channels that would share a name keep their own, or failing that their numbers.
-    for spell in (lambda c: c.name.removeprefix("Orig"), lambda c: f"ch{c.number}" if c.number else c.name):
+    for spell in (lambda c: _own(c.name), lambda c: f"ch{c.number}" if c.number else c.name):
         counts = Counter(names.values())
         names = {channel: spell(channel) if counts[name] > 1 else name for channel, name in names.items()}
     return names
@@ -140,8 +146,8 @@ def name_channels(offered: Sequence[Offered], wanted: Sequence[tuple[str, str]])
 
     def meant(text: str) -> Offered | None:
         exact = [c for c in offered if plain(text) in (plain(names[c]), plain(c.name))]
-        loose = [c for c in offered if standard_name(text) in (names[c], standard_name(c.name), f"ch{c.number}")]
-        return next((some[0] for some in (exact, loose) if len(some) == 1), None)
+        alike = [c for c in offered if standard_name(text) in (names[c], standard_name(c.name), f"ch{c.number}")]
+        return next((some[0] for some in (exact, alike) if len(some) == 1), None)
 
     unnamed = all(map(is_numbered, names.values()))
     if (

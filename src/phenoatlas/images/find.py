@@ -31,7 +31,7 @@ from phenoatlas.images.loose import read_loose
 from phenoatlas.images.ome_zarr import read_store
 from phenoatlas.images.path_tables import read_path_frame, read_path_table
 from phenoatlas.images.patterns import match_pattern
-from phenoatlas.images.sniff import PHENIX_INDEX, is_images, is_load_data, table_kind
+from phenoatlas.images.sniff import BESIDE_IMAGES, PHENIX_INDEX, is_images, is_load_data, table_kind
 from phenoatlas.images.stacks import unstacked
 from phenoatlas.images.storage import Folders, is_remote, is_zarr_group, list_local, list_remote
 from phenoatlas.profiles.discover import expand
@@ -90,7 +90,7 @@ def _read(address: str, pattern: str | None, wanted: Wanted) -> list[Listing]:
             if pattern:
                 raise InputError(f"{address} lists its images, so --pattern does not apply. Give their folder instead.")
             return [phenix.read_index(address) if index else read_path_table(address)]
-        if address.lower().endswith((".mlf", ".htd")):
+        if address.lower().endswith(BESIDE_IMAGES):
             address = folder_of(address)
         elif not is_remote(address):
             kinds = listing([*IMAGE_ENDINGS, *SIDE_FORMATS], 20)

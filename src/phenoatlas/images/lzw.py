@@ -49,8 +49,15 @@ def _swapped(_, word):  # type: ignore[no-untyped-def]
 
 @njit(inline="always")
 def _run(
-    data: np.ndarray, bit: int, last_bit: int, out: np.ndarray, at: int, stop: int, table: np.ndarray, write: bool
-) -> tuple[int, int, bool]:
+    data: np.ndarray,
+    bit: np.uint64,
+    last_bit: np.uint64,
+    out: np.ndarray,
+    at: np.uint64,
+    stop: np.uint64,
+    table: np.ndarray,
+    write: bool,
+) -> tuple[np.uint64, np.uint64, bool]:
     """Follow the codes up to the next clearing; gives the next bit, the next byte, and whether it came to one."""
     entry = uint64(_FIRST)
     # Codes widen by a bit one entry before the table needs it.

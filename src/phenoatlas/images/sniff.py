@@ -2,13 +2,13 @@
 
 import os
 import re
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import pandas as pd
 
 from phenoatlas.errors import InputError
-from phenoatlas.images.listing import IMAGE_ENDINGS, is_image, name_of
+from phenoatlas.images.listing import IMAGE_ENDINGS, folder_of, is_image, name_of
 from phenoatlas.images.storage import is_zarr_group, list_local
 from phenoatlas.profiles import text
 from phenoatlas.profiles.columns import is_metadata, why_dropped
@@ -18,8 +18,12 @@ from phenoatlas.profiles.parts import blaming
 
 FILE_ENDINGS = (*IMAGE_ENDINGS, ".npy", ".zarr", ".zarr/")
 PHENIX_INDEX = re.compile(r"(?i)index(\.idx|\.ref)?\.xml")
+# Yokogawa's and ImageXpress's own files, which stand for the folder they are in.
+BESIDE_IMAGES = (".mlf", ".htd")
 # A table of paths may hold a dose, or a stage position, under a name of its own.
-_FEWEST_FEATURES = 4
+_FEWEST_FEATURES, _MANY_NUMBERS = 4, 12
+_MEASURED = re.compile(r"(?i)(cells|nuclei|cytoplasm|intensity|feature|emb)_")
+_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
 _MOST_TABLES = 20
 
@@ -59,14 +63,16 @@ def _kind(rows: text.Rows) -> str:
     columns = zip(
         text.header_names(rows[at]), *(row for row in rows[at + 1 :][:5] if len(row) >= len(rows[at])), strict=False
     )
-    features = (name for name, *cells in columns if any(map(_FRACTION.fullmatch, cells)) and _is_feature(name))
-    if len(list(islice(features, _FEWEST_FEATURES))) == _FEWEST_FEATURES:
+    numeric = ((name, cells) for name, *cells in columns if any(map(_NUMBER.fullmatch, cells)) and _is_feature(name))
+    features = list(islice(numeric, _MANY_NUMBERS))
+    fractional = sum(any(map(_FRACTION.fullmatch, cells)) for _, cells in features)
+    if len(features) == _MANY_NUMBERS or fractional >= _FEWEST_FEATURES or any(_MEASURED.match(n) for n, _ in features):
         return "profiles"
-    return "paths" if lists_images(rows) else "other"
+    return "paths" if lists_images(rows) else "numbers" if features else "other"
 
 
 def table_kind(path: Path) -> str:
-    """`profiles`, `paths` or `other`. A table that cannot be read is left for the reader of profiles to explain."""
+    """`profiles`, `paths`, `numbers` (a small screen, or a plate map) or `other`, which includes the unreadable."""
     if text.extension(path) not in SIDE_FORMATS:
         return "profiles"
     try:
@@ -82,16 +88,26 @@ def is_load_data(address: str) -> bool:
 
 def _folder_holds_images(folder: Path) -> bool:
     """Profiles win over images in one folder: pictures there are figures, outlines or the profiles' own source."""
-    images, tables = False, 0
-    for file in list_local(str(folder)):
-        name = name_of(file)
-        if is_image(file) or is_load_data(file) or PHENIX_INDEX.fullmatch(name) or is_zarr_group([name]):
-            images = True
-        elif name.lower().endswith(FORMATS) and (tables := tables + 1) <= _MOST_TABLES:
-            if (kind := table_kind(Path(file))) == "profiles":
+    kinds, tables = set(), 0
+    for _, inside in groupby(list_local(str(folder)), folder_of):
+        files = list(inside)
+        # The tables beside a microscope's index are its own records.
+        if any(_is_index(name) or is_zarr_group([name]) for name in map(name_of, files)):
+            kinds.add("images")
+            continue
+        for file in files:
+            if is_image(file) or is_load_data(file):
+                kinds.add("pictures" if file.lower().endswith((".png", ".jpg", ".jpeg")) else "images")
+            elif file.lower().endswith(FORMATS) and name_of(file) != "Thumbs.db" and tables < _MOST_TABLES:
+                kinds.add(table_kind(Path(file)))
+                tables += 1
+            if "profiles" in kinds:
                 return False
-            images |= kind == "paths"
-    return images
+    return bool(kinds & {"images", "paths"}) or ("pictures" in kinds and "numbers" not in kinds)
+
+
+def _is_index(name: str) -> bool:
+    return bool(PHENIX_INDEX.fullmatch(name)) or name.lower().endswith(BESIDE_IMAGES)
 
 
 def is_images(source: object) -> bool:
@@ -107,5 +123,4 @@ def is_images(source: object) -> bool:
             return text.extension(path) != ".parquet" and _folder_holds_images(path)
     except InputError:
         return is_image(os.fspath(source))
-    indexed = PHENIX_INDEX.fullmatch(path.name) or path.suffix.lower() in (".mlf", ".htd")
-    return bool(is_image(path.name) or indexed or table_kind(path) == "paths")
+    return is_image(path.name) or _is_index(path.name) or table_kind(path) == "paths"

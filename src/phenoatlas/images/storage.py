@@ -15,7 +15,10 @@ from phenoatlas.errors import InputError, check_installed
 
 S3 = "s3://"
 LARGEST_OBJECT = 1 << 31
-_connecting = threading.Lock()
+# A field's headers are read just before its pixels, and that should take one download a file.
+_recent: dict[str, bytes] = {}
+_KEPT_FILES, _KEPT_BYTES = 256, 1 << 28
+_lock = threading.Lock()
 
 
 def is_remote(address: str) -> bool:
@@ -43,7 +46,7 @@ def _asking(address: str) -> Iterator[tuple[Any, str, str]]:
 
     bucket, _, key = address.removeprefix(S3).partition("/")
     try:
-        with _connecting:
+        with _lock:
             client = _connect(os.getpid())
         yield client, bucket, key
     except exceptions.ClientError as error:
@@ -65,12 +68,16 @@ def download(address: str, span: str = "") -> bytes:
             return bytes(body.read())
 
 
-# A field's headers are read just before its pixels, and that should take one download a file.
-_recent = lru_cache(maxsize=32)(download)
-
-
 def open_file(address: str) -> BinaryIO:
-    return io.BytesIO(_recent(address)) if is_remote(address) else Path(address).open("rb")
+    if not is_remote(address):
+        return Path(address).open("rb")
+    if (data := _recent.get(address)) is None:
+        data = download(address)
+        with _lock:
+            _recent[address] = data
+            while len(_recent) > 1 and (len(_recent) > _KEPT_FILES or sum(map(len, _recent.values())) > _KEPT_BYTES):
+                del _recent[next(iter(_recent))]
+    return io.BytesIO(data)
 
 
 def list_remote(address: str) -> list[str]:
