@@ -15,7 +15,8 @@ def featurize(fields: list[tuple[dict, dict]]) -> tuple:
         sizeshape_params=dict(new_features=False),
         radial_distribution_params=dict(include_bin_number=False),
         correlation_costes=False,
-        # CellProfiler ranks the pixels of all the objects together.
+        # These two give CellProfiler's numbers.
+        zernike_params=dict(legacy_boundary=True),
         correlation_rwc_params=dict(rank_scope="object_set"),
     )
     image = np.array([[pixels[name] for name in channels] for pixels, _ in fields])

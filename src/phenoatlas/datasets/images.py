@@ -1,6 +1,8 @@
 """A simulated screen of five-channel images whose truth is known."""
 
+import math
 from dataclasses import dataclass, fields
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ import pandas as pd
 from phenoatlas.datasets.effects import CHANNELS, PLATE_SHAPES
 from phenoatlas.datasets.molecules import CORES, TAILS, molecules
 from phenoatlas.datasets.painting import TRAITS, Optics, paint
+from phenoatlas.datasets.scenarios import PERT_TYPE, SOURCE
 from phenoatlas.errors import InputError, check_choice, check_installed, listing
 from phenoatlas.images.fields import SITE
 from phenoatlas.profiles.blocks import parallel, slices
@@ -49,7 +52,7 @@ class SimulatedImages:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSimulation:
-    """Every plate holds every compound at every dose, in an order of its own; too many spill onto more plates."""
+    """In each lab, a replicate is every compound at every dose, shuffled onto as many plates as that takes."""
 
     labs: int = 1
     replicates: int = 2
@@ -73,13 +76,16 @@ class ImageSimulation:
     def __post_init__(self) -> None:
         limits: dict[str, tuple[float, float]] = dict.fromkeys(("labs", "replicates", "sites"), (1, np.inf))
         limits |= dict.fromkeys(("compounds", "controls", "positives", "first_lab", "seed"), (0, np.inf))
+        for name in [*limits, "first_compound"]:
+            if not isinstance(getattr(self, name), Integral):
+                raise InputError(f"The option {name} is a whole number, not {getattr(self, name)!r}.")
         limits |= dict(nucleus_diameter=(6, 200), density=(0, 1), effect=(0, 3), optics=(0, 3))
         for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 allowed = f"{low} or more" if high == np.inf else f"from {low} to {high}"
                 raise InputError(f"The option {name} is {allowed}, not {getattr(self, name)}.")
-        if not all(16 <= side <= _LARGEST_SIDE for side in self.shape):
-            raise InputError(f"A field's sides are 16 to {_LARGEST_SIDE:,} pixels, not {self.size}.")
+        if np.size(self.size) not in (1, 2) or not all(side in range(16, _LARGEST_SIDE + 1) for side in self.shape):
+            raise InputError(f"A field's two sides are 16 to {_LARGEST_SIDE:,} pixels, not {self.size}.")
         if self.controls + self.positives >= 384 or not self.controls + self.positives + self.compounds:
             raise InputError("A plate needs at least one well, and holds at most 383 controls.")
         if not all(0 < dose < np.inf for dose in self.doses):
@@ -89,7 +95,7 @@ class ImageSimulation:
     @property
     def shape(self) -> tuple[int, int]:
         height, width = np.broadcast_to(self.size, 2).tolist()
-        return height, width
+        return int(height), int(width)
 
     def compound_table(self) -> pd.DataFrame:
         """The library's compounds, then the positive control and DMSO."""
@@ -105,31 +111,28 @@ class ImageSimulation:
         truth |= dict(mechanism=table["mechanism"].where(active, ""), ec50=np.where(active, ec50, np.nan))
         return pd.DataFrame(truth | dict(zip(TRAITS, self.effect * traits.T * active, strict=True)))
 
-    def _wells(self, rng: np.random.Generator) -> pd.DataFrame:
+    def plate_maps(self, rng: np.random.Generator) -> pd.DataFrame:
+        """A row a well that is in use; `compound` is a row of `compound_table`."""
         doses = self.doses or (10.0,)
         treated = [(compound, dose, "trt") for compound in range(self.compounds) for dose in doses]
         controls = [(self.compounds, max(doses), "poscon")] * self.positives
         controls += [(self.compounds + 1, 0.0, "negcon")] * self.controls
         wells = 96 if len(treated) + len(controls) <= 96 else 384
-        rows, plate = [], 0
-        for lab in np.arange(self.labs).repeat(self.replicates) + self.first_lab:
-            for part in np.array_split(rng.permutation(len(treated)), -(-len(treated) // (wells - len(controls))) or 1):
-                plate = plate + 1 if rows and rows[-1][0] == lab else 1
+        plates, rows = max(1, math.ceil(len(treated) / (wells - len(controls)))), []
+        for lab in range(self.first_lab, self.first_lab + self.labs):
+            orders = [rng.permutation(len(treated)) for _ in range(self.replicates)]
+            for plate, part in enumerate(part for order in orders for part in np.array_split(order, plates)):
                 contents = [*controls, *(treated[i] for i in part)]
-                for place, i in zip(
-                    np.sort(rng.permutation(wells)[: len(contents)]), rng.permutation(len(contents)), strict=True
-                ):
+                for place, content in sorted(zip(rng.permutation(wells), contents, strict=False)):
                     well = well_name(*divmod(place, PLATE_SHAPES[wells][1]))
-                    rows.append((lab, f"lab_{lab + 1}", f"plate_{lab + 1}_{plate}", well, *contents[i]))
-        return pd.DataFrame(
-            rows, columns=["lab", "Metadata_Source", PLATE, WELL, "compound", DOSE, "Metadata_pert_type"]
-        )
+                    rows.append((lab, f"lab_{lab + 1}", f"plate_{lab + 1}_{plate + 1}", well, *content))
+        return pd.DataFrame(rows, columns=["lab", SOURCE, PLATE, WELL, "compound", DOSE, PERT_TYPE])
 
     def write(self, out: Path) -> SimulatedImages:
         import tifffile
 
         truth, rng = self.compound_table(), np.random.default_rng([self.seed, self.first_lab, self.first_compound])
-        wells = self._wells(rng)
+        wells = self.plate_maps(rng)
         given = truth.iloc[wells["compound"]].reset_index(drop=True)
         wells[[COMPOUND, "Metadata_SMILES"]] = given[[COMPOUND, "Metadata_SMILES"]]
         wells["response"] = (wells[DOSE] / (wells[DOSE] + given["ec50"])).fillna(0)
@@ -157,7 +160,7 @@ class ImageSimulation:
         jobs = list(zip(table.to_dict("records"), rng.spawn(len(table)), strict=True))
         parts = track(slices(len(jobs), 1, 32), "Simulating fields")
         written = pd.DataFrame([entry for part in parts for entry in parallel(field, jobs[part])])
-        labels = ["Metadata_Source", PLATE, WELL, SITE, COMPOUND, DOSE, "Metadata_pert_type", "Metadata_SMILES"]
+        labels = [SOURCE, PLATE, WELL, SITE, COMPOUND, DOSE, PERT_TYPE, "Metadata_SMILES"]
         metadata = table[[column for column in labels if column != DOSE or self.doses]]
         metadata.join(written.drop(columns="cells")).to_csv(out / "load_data.csv", index=False)
         known = metadata.assign(response=table["response"], cells=written["cells"])

@@ -108,7 +108,8 @@ def _from_cp_measure(labels: np.ndarray, image: np.ndarray, channels: list[str])
         named = _from_cp_measure(np.ones((2, 2), np.int32), np.ones((len(channels), 2, 2), np.float32), channels)
         return {name: values[:0] for name, values in named.items()}
     families = get_core_measurements(sanitize=False)
-    shape = families["feret"](labels, None) | families["zernike"](labels, None)
+    # The legacy boundary is CellProfiler's: cp_measure's own counts a few more pixels on the enclosing circle.
+    shape = families["feret"](labels, None) | families["zernike"](labels, None, legacy_boundary=True)
     columns = {f"AreaShape_{name}": values for name, values in shape.items()}
     for channel, plane in zip(channels, image, strict=True):
         intensity = families["intensity"](labels, plane)

@@ -49,16 +49,26 @@ def background_of(image: np.ndarray, width: float) -> np.ndarray:
 
 
 def _level(flat: np.ndarray, floor: np.ndarray) -> float:
-    """The brightness of a typical nucleus: the median of the pixels that are at least half as bright as it."""
-    values = np.sort(flat[flat > floor])
+    """The brightness of a typical nucleus."""
+    lit = flat > floor
+    patches, values = ndimage.label(lit)[0][lit], flat[lit]
+    level, area = _plateau(values)
+    # Among few cells, one dividing cell can outshine all the rest. Unlike its haze, they lie apart from it.
+    apart = np.bincount(patches, values > level / 2)[patches] == 0
+    return max((level, area), _plateau(values[apart & (values > 4 * floor[lit])]), key=lambda found: found[1])[0]
+
+
+def _plateau(values: np.ndarray) -> tuple[float, int]:
+    """A level that is the median of the values that reach half of it, and how many do."""
     if not len(values):
-        return 0.0
+        return 0.0, 0
+    values = np.sort(values)
     # By area a wide, faint haze would set the first guess, and by brightness a few dividing cells: this lies between.
     weights = np.sqrt(values).cumsum(dtype=float)
     level, start = values[np.searchsorted(weights, 0.75 * weights[-1])], -1
     while start != (start := int(np.searchsorted(values, level / 2))):
         level = values[(start + len(values)) // 2]
-    return float(level)
+    return float(level), len(values) - start
 
 
 def _above_background(image: np.ndarray, width: float, blur: float) -> tuple[np.ndarray, np.ndarray]:

@@ -91,5 +91,7 @@ def grow_cells(nuclei: np.ndarray, stains: list[np.ndarray], diameter: float) ->
     edge = max(CELL_EDGE, float(np.mean(floors or [0])))
     margin = np.maximum(np.minimum(body - edge, REACH - away), RIM - away)
     mask = (enlarge(margin, factor, nuclei.shape) > 0) | (nuclei > 0)
-    # Borders follow dark seams where there are any, and else run midway between nuclei.
-    return watershed(enlarge(away - 0.5 * np.log(body), factor, nuclei.shape), nuclei, mask=mask)
+    # Borders follow dark seams where there are any, and else run midway between nuclei. The ground by a nucleus is
+    # sunk, or one that is darker than its cytoplasm would be walled in and lose it to a neighbour.
+    ground = away - 0.5 * np.log(body) - 10 * (2 * RIM - away).clip(0)
+    return watershed(enlarge(ground, factor, nuclei.shape), nuclei, mask=mask)
