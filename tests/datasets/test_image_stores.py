@@ -70,6 +70,16 @@ def test_ome_zarr_plates(server, tmp_path, version, remote):
     assert np.array_equal(read_mask(field, "Nuclei"), PIXELS[0, 0, 0] % 3)
 
 
+def test_stores_of_one_name_and_a_plate_imaged_twice(tmp_path):
+    for name in ("first", "second"):
+        write_plate(tmp_path / f"{name}.zarr", "0.4", wells=["A/1"])
+    assert find_images(tmp_path).metadata["Metadata_Plate"].tolist() == ["first", "first", "second", "second"]
+    shutil.copytree(tmp_path / "first.zarr/A/1/0", tmp_path / "first.zarr/A/1/1")
+    rounds = [{"path": str(number), "acquisition": number} for number in (0, 1)]
+    zarr.open_group(tmp_path / "first.zarr/A/1").attrs["well"] = {"images": rounds}
+    assert find_images(tmp_path / "first.zarr").metadata["Metadata_Time"].tolist() == ["0-1", "0-2", "1-1", "1-2"]
+
+
 def test_a_half_copied_store(tmp_path):
     write_plate(plate := tmp_path / "plate.zarr", "0.4", wells=("A/1", "A/2"))
     shutil.rmtree(plate / "A/2")

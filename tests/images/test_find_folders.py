@@ -71,10 +71,16 @@ def test_a_wrong_pattern_is_explained(tmp_path, pattern, message):
         find_images(tmp_path, pattern=pattern)
 
 
+def test_frames_with_no_well_belong_to_their_folder(tmp_path):
+    make(tmp_path, "film/{}.tif", [10, 9], pixels=STACK[0])
+    assert places(find_images(tmp_path / "film", pattern="{time}")) == ["film/film/9/1", "film/film/10/1"]
+
+
 def test_folders_are_plates_only_if_wells_repeat_and_each_may_name_its_stains_otherwise(tmp_path):
     make(tmp_path / "screen", "{0}/{1}/{1}_{2}.tif", ["p1"], ["A01", "A02"], ["DAPI", "nuclei_mask"])
     one = find_images(tmp_path / "screen", pattern="{well}_{channel}.tif")
     assert places(one) == ["screen/A01/1", "screen/A02/1"] and set(one.fields[0].masks) == {"Nuclei"}
+    assert "the folders are one plate" in said(one)
     make(tmp_path / "screen", "p2/A01/A01_Hoechst.tif")
     two = find_images(tmp_path / "screen", pattern="{well}_{channel}.tif")
     assert places(two) == ["p1/A01/1", "p1/A02/1", "p2/A01/1"] and two.channels == ("DNA",)

@@ -67,7 +67,7 @@ def stem_of(address: str) -> str:
 def plate_of(folder: str) -> str:
     """A plate's name from the folder of its images: no `Images`, and no date of Harmony's."""
     names = [name for name in folder.split("/") if name and not _GENERIC_FOLDER.fullmatch(name)]
-    return re.sub(r"__\d{4}-\d\d-\d\dT.*", "", names[-1]) if names else "plate"
+    return re.sub(r"__\d{4}-\d\d-\d\dT.*|(\.ome)?\.zarr$", "", names[-1]) if names else "plate"
 
 
 def shared_start(lists: Iterable[list[str]]) -> list[str]:

@@ -112,7 +112,7 @@ def match_pattern(pattern: str, files: Sequence[str], root: str) -> Listing:
         others = metadata.drop(columns=[PLATE, SITE, TIME], errors="ignore").fillna("")
         own = (
             planes["home"].map(name_of)
-            if "channel" in planes or "z" in planes or SITE in metadata
+            if "channel" in planes or "z" in planes or SITE in metadata or TIME in metadata
             else planes["path"].map(stem_of)
         )
         metadata[WELL] = others.agg("_".join, axis=1) if len(others.columns) else own

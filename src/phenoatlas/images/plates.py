@@ -52,6 +52,8 @@ def separate_plates(planes: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
     if guessed.any() and (names := _telling_folders(planes[guessed])) is not None:
         planes.loc[guessed, PLATE] = names
         notes.append(Note("info", "The same wells lie in several folders, so each is a plate", tuple(pd.unique(names))))
+    elif len(spread := planes[guessed].groupby(PLATE)["home"].nunique().loc[lambda folders: folders > 1]):
+        notes.append(Note("info", "No well lies in two folders, so the folders are one plate", tuple(spread.index)))
     if not find(planes.columns, "Batch") and (names := _telling_folders(planes)) is not None:
         planes[BATCH] = names
         reason = "The same plate lies in several folders, so each folder is a batch"

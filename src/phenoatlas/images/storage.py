@@ -41,7 +41,7 @@ def _connect(process: int) -> Any:
 @contextmanager
 def _asking(address: str) -> Iterator[tuple[Any, str, str]]:
     """The client, bucket and key. A fault of one object is an OSError; a fault of the service ends the run."""
-    check_installed("Reading from S3", "images", ["boto3"])
+    check_installed("Reading from S3", "gallery", ["boto3"])
     from botocore import exceptions
 
     bucket, _, key = address.removeprefix(S3).partition("/")
