@@ -20,7 +20,7 @@ def measure(pixels: Mapping[str, np.ndarray], masks: Mapping[str, np.ndarray]) -
     overlaps most, and a cell gets the mean of its objects of one kind, or NaN if it has none.
 
     It works on one thread and releases the GIL for most of its time, as `segment` does: map it over fields with
-    threads. The first call after installing compiles the kernels, which takes about a minute.
+    threads. The first call after installing compiles the kernels, which takes half a minute.
     """
     check_installed("Measuring cells", "images", ["cp_measure", "numba"])
     channels = sorted(pixels)

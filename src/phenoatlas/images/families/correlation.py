@@ -73,7 +73,7 @@ def _all_objects(
             total = above = squares = 0.0
             for i in range(len(xs)):
                 total += xs[i]
-                above += xs[i] if xs[i] >= x_limit else np.float32(0)
+                above += xs[i] if xs[i] >= x_limit else 0.0
             x_mean = total / len(xs)
             for i in range(len(xs)):
                 squares += (xs[i] - x_mean) ** 2

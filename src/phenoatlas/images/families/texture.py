@@ -60,7 +60,7 @@ def _all_objects(
                     code = codes[i]
                     codes[used], count = code, counts[code]
                     counts[code], used = count + 1, used + np.uint64(count == 0)
-                _statistics(codes[:used], counts, tallies, np.int64(tops[c, k]) + 1, n_log_n, found[c, d, k])
+                _statistics(codes[:used], counts, tallies, tops[c, k] + 1, n_log_n, found[c, d, k])
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -71,7 +71,7 @@ def _statistics(
     margin, sums, gaps = tallies[0], tallies[1], tallies[2]
     total, squares, joint, lowest = 0, 0.0, 0.0, levels
     for code in codes:
-        low, high, count = code >> 8, code & 255, np.int64(counts[code])
+        low, high, count = code >> 8, code & 255, counts[code]
         counts[code] = 0
         if low:
             margin[low] += count
