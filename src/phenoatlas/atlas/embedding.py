@@ -17,6 +17,7 @@ from phenoatlas.encoders.model import read_model
 from phenoatlas.encoders.pretrained import CLASSICAL, DEFAULT, load_encoder
 from phenoatlas.errors import InputError, check_choice, listing
 from phenoatlas.images.calibration import Calibration, calibrate
+from phenoatlas.images.channels import standard_name
 from phenoatlas.images.fields import BadImage, ImageSet
 from phenoatlas.images.find import find_images
 from phenoatlas.images.pixels import CROPS
@@ -67,7 +68,7 @@ def embed(
     with closing(encode_fields(fields, protocol, precision == "auto", job.resume)) as results:  # type: ignore[type-var]
         labelled = replace(wells, metadata=wells.metadata.assign(**plates.columns()), notes=noted)
         embedded = gather(results, images, labelled, well_of, protocol, job.level, aggregate)
-    naming = {"pattern": pattern, "channels": channels} if pattern else None
+    naming = {"pattern": str(pattern), "channels": channels} if pattern else None
     return replace(embedded, record=protocol.record | {"naming": naming, "plates": plates.records})
 
 
@@ -109,14 +110,16 @@ def _remembered(job: ImageJob) -> Protocol:
 
 
 def _with_channels(images: ImageSet, protocol: Protocol) -> tuple[ImageSet, list[Note]]:
-    """Fields with the protocol's channels alone, matched by name in any letter case."""
-    spelling = {name.lower(): name for name in images.channels}
-    if missing := [name for name in protocol.channels if name.lower() not in spelling]:
+    """Fields with the protocol's channels alone, matched in any letter case, or else as the same stain."""
+    spelling = {form(name).lower(): name for form in (standard_name, str) for name in images.channels}
+    own = {
+        name: spelling.get(name.lower()) or spelling.get(standard_name(name).lower(), "") for name in protocol.channels
+    }
+    if missing := [name for name, theirs in own.items() if not theirs]:
         raise InputError(
             f"{images.fields[0].name}: its field has no {listing(missing)} channel. The model needs "
             f"{listing(protocol.channels)}, and the images have {listing(images.channels)}. See --channels."
         )
-    own = {name: spelling[name.lower()] for name in protocol.channels}
     lit = {} if protocol.illumination == "none" else own
     fields = [
         replace(

@@ -44,10 +44,10 @@ Model = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="For images: resnet18, resnet18-each, dino, cellprofiler, a timm model or a saved model's folder.",
+        help="For images: dino (default), resnet18 (quickest), resnet18-each, cellprofiler, a timm name, or a folder.",
     ),
 ]
-Crops = Annotated[str | None, Option(metavar="NAME", help="tiles: all of a field; five: its corners and centre.")]
+Crops = Annotated[str | None, Option(metavar="NAME", help="tiles (default): all of a field; five: corners and centre.")]
 Illumination = Annotated[
     str | None, Option(metavar="NAME", help="auto: the given functions, else estimated from the plate; given; none.")
 ]

@@ -7,15 +7,21 @@ from typer import Option
 
 import phenoatlas
 from phenoatlas.cli import options as o
+from phenoatlas.cli.images import demo_from_images, write_images
 from phenoatlas.cli.output import show_matches
 
 
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The atlas folder to make.")] = Path("phenoatlas-demo"),
+    images: Annotated[bool, Option("--images", help="Start from simulated microscope images.")] = False,
+    model: Annotated[str, Option(metavar="NAME", help="With --images; cellprofiler needs no download.")] = "resnet18",
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Simulate a small three-lab screen, build its atlas and query it."""
+    if images:
+        demo_from_images(out, model, seed, overwrite)
+        return
     with phenoatlas.show_progress():
         screen = phenoatlas.simulate(plates_per_batch=1, compounds=352, seed=seed)
         atlas = phenoatlas.build_atlas(screen.profiles, out, seed=seed, overwrite=overwrite)
@@ -30,7 +36,7 @@ def demo(
 
 
 def simulate(
-    out: o.OutFile,
+    out: Annotated[Path, Option(metavar="FILE", help="A .parquet, .csv, .tsv or .h5ad file; with --images, a folder.")],
     truth: Annotated[Path | None, Option(metavar="FILE", help="Also write which compounds are active.")] = None,
     scenario: Annotated[
         int | None, Option(metavar="N", help="Copy the design of JUMP scenario 1 to 5 of Arevalo et al.")
@@ -45,11 +51,20 @@ def simulate(
     controls: Annotated[int | None, Option(metavar="N", help="On each 384-well plate.  [default: 32]")] = None,
     features: Annotated[int | None, Option(metavar="N", help="[default: 200; 4,762 x S for a scenario]")] = None,
     active_share: Annotated[float, Option(metavar="SHARE", min=0, max=1, help="0 gives pure noise.")] = 0.3,
+    images: Annotated[bool, Option("--images", help="Write TIFFs and a load_data.csv; defaults are smaller.")] = False,
+    replicates: Annotated[int | None, Option(metavar="N", help="Images: copies of each plate.  [default: 2]")] = None,
+    sites: Annotated[int | None, Option(metavar="N", help="Images: fields a well.  [default: 1]")] = None,
+    size: Annotated[int | None, Option(metavar="PIXELS", help="Images: a field's side.  [default: 256]")] = None,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Write the raw profiles of a screen whose truth is known."""
-    options = o.library_options(locals(), "out", "truth", "overwrite")
+    """Write the raw profiles, or the images, of a screen whose truth is known."""
+    options = o.library_options(locals(), "out", "truth", "overwrite", "images")
+    if images:
+        write_images(out, truth, overwrite, options)
+        return
+    if misplaced := {"replicates", "sites", "size"} & set(options):
+        raise phenoatlas.InputError(f"--{min(misplaced)} needs --images.")
     from phenoatlas.profiles.write import check_output, write_table
 
     for path in filter(None, [out, truth]):

@@ -10,7 +10,7 @@ import numpy as np
 from phenoatlas.encoders.model import CARD, WEIGHTS, Encoder, read_model, weights_of
 from phenoatlas.errors import InputError, check_installed
 
-CLASSICAL, DEFAULT = "cellprofiler", "resnet18"
+CLASSICAL, DEFAULT = "cellprofiler", "dino"
 # For each: timm's name, and whether every channel goes through the network alone.
 NAMED = {
     "resnet18": ("resnet18.tv_in1k", False),

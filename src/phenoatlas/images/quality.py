@@ -7,7 +7,7 @@ import pandas as pd
 
 from phenoatlas.profiles.table import Note
 
-BLURRED_BELOW, SATURATED_ABOVE, EMPTY_BELOW = 0.6, 0.02, 0.1
+BLURRED_BELOW, SATURATED_ABOVE, EMPTY_BELOW = 0.5, 0.02, 0.1
 MEASURES = ("cells", "focus", "structure", "saturation")
 _MEANINGS = {
     "empty": "show no cells",
