@@ -2,8 +2,8 @@
 
 python benchmarks/embed_speed.py [--models resnet18 dino] [--jobs network none lzw] [--crops five] [--scale 1]
 
-Fields are simulated, 1080 x 1080 with five channels; one in twelve is a control. The cold start is from launching Python
-to the first well's profile. Memory is the peak of the main process, so it leaves out the plain loop's two loaders.
+Fields are simulated, 1080 x 1080 with five channels; one in twelve is a control. The cold start is from launching
+Python to the first well's profile. Memory is the peak of the main process, less the plain loop's loaders.
 """
 
 import argparse
@@ -148,6 +148,8 @@ def main() -> None:
         # In a child, since a process inherits its parent's peak memory.
         child("prepare", folder, *arguments.models, *arguments.jobs)
         for model, job in product(arguments.models, arguments.jobs):
+            if (model, job) == ("dino", "none") and "lzw" in arguments.jobs:
+                continue  # Beside the ViT, decoding is too quick to tell the two apart.
             words = model, job, arguments.crops, arguments.scale, folder
             ours, plain = (child(side, *words, str(time.time())) for side in ("ours", "plain"))
             unit = "crops" if job == "network" else "fields"

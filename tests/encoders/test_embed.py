@@ -87,6 +87,13 @@ def test_gain_and_offset_cancel_against_controls_that_a_plate_map_names(plate, m
     assert not np.allclose(without.matrix, before.matrix, atol=1e-4 * before.matrix.max())
 
 
+def test_a_plate_of_one_treatment_and_no_controls_borrows_another_plates(plate, model):
+    treated = plate[plate["Metadata_Compound"] != "DMSO"][:2]
+    found = embed_images(pd.concat([plate, treated.assign(Metadata_Plate="bare")]), model=model)
+    np.testing.assert_array_equal(found.matrix[-1], found.matrix[treated.index[0] // 2])
+    assert "most similar plate ('bare with" in said(found)
+
+
 def test_a_given_illumination_function_is_divided_out(plate, model, tmp_path):
     before = embed_images(plate, model=model, illumination="given")
     np.save(tmp_path / "light.npy", light := np.add.outer(np.linspace(1, 2, 96), np.linspace(0, 1, 96)).astype("f4"))

@@ -24,6 +24,7 @@ from phenoatlas.images.pixels import CROPS
 from phenoatlas.profiles.aggregate import SUMMARIES, group_wells
 from phenoatlas.profiles.blocks import members
 from phenoatlas.profiles.design import FEWEST_CONTROLS, VARIED_PLATE, Design
+from phenoatlas.profiles.groups import distinct_in, first_rows
 from phenoatlas.profiles.read import read_profiles
 from phenoatlas.profiles.table import Note, Profiles
 from phenoatlas.progress import track
@@ -145,8 +146,8 @@ class _Plates:
         self.design, self.job, self.protocol = design, job, protocol
         self.records: list[dict[str, Any]] = []
         self.stand_ins: dict[int, str] = {}
-        self.uncontrolled: list[str] = []
-        own, failures = {}, []
+        self.uncontrolled: dict[str, list[str]] = {}
+        own, failures, bare = {}, [], {}
         contexts = design.names(design.roles.within, design.context)
         for plate, rows in enumerate(track(members(design.plate[well_of]), "Measuring controls")):
             # Sorted, so that the sample does not depend on the order of the rows.
@@ -163,9 +164,19 @@ class _Plates:
             self.records.append({"name": name, "contexts": held} | asdict(found))
             own[plate] = self._borrowed(plate, wells, found, held)
             if not own[plate].control_fields and plate not in self.stand_ins:
-                self.uncontrolled.append(f"{name or 'the plate'} with {fields[0].name}")
+                bare[plate] = f"{name or 'the plate'} with {fields[0].name}"
         if not own:
             raise InputError(f"None of the images could be used. {failures[0]}")
+        batch, labels = design.batch[first_rows(design.plate)], distinct_in(design.plate, design.label)
+        controlled = {plate: found for plate, found in own.items() if found.control_fields}
+        for plate, name in bare.items():
+            # As for features: a plate of few perturbations must not be its own reference, if that can be helped.
+            peers = [its for its, found in controlled.items() if found.form == own[plate].form]
+            if borrow := bool(peers) and labels[plate] < VARIED_PLATE:
+                ranked = [(batch[its] != batch[plate], own[its].distance(own[plate]), its) for its in peers]
+                own[plate] = own[min(ranked)[-1]]
+            source = "the controls of the most similar plate" if borrow else "all their wells"
+            self.uncontrolled.setdefault(source, []).append(name)
         # No field of a plate that failed can be read, so which calibration it is given does not matter.
         self.used = [own.get(plate, own[min(own)]) for plate in range(len(design.plate_names))]
 
@@ -187,10 +198,10 @@ class _Plates:
         return {STAND_IN: np.array(names, object)} if self.stand_ins else {}
 
     def notes(self) -> list[Note]:
-        notes = []
-        if self.uncontrolled and self.protocol.encoder:
-            reason = "Plates with no image of a negative control are normalised by all their wells; see --control"
-            notes.append(Note("warning", reason, tuple(self.uncontrolled)))
+        lead = "Plates with no image of a negative control (see --control) are normalised by"
+        notes = [Note("warning", f"{lead} {source}", tuple(names)) for source, names in self.uncontrolled.items()]
+        # Measured cells keep their own units.
+        notes = notes if self.protocol.encoder else []
         sizes = {tuple(plate["size"]) for plate in (self.job.stored or {}).get("plates", ())}
         if odd := tuple(plate["name"] for plate in self.records if sizes and plate["size"] not in sizes):
             reason = "The images are of another size than the atlas's. Check that a pixel covers the same distance"

@@ -1,6 +1,6 @@
 """A transformer's kernels for an x86 CPU without bfloat16. Rows are tokens, and their count divides by five.
 
-Linear layers multiply 16-bit integers, which AVX2 does twice as fast as floats. Each row and each column of weights is
+Linear layers multiply 16-bit integers, which AVX2 does faster than floats. Each row and each column of weights is
 scaled to a length of `NORM`, so no sum can overflow 32 bits, and a typical value keeps 10 bits where bfloat16 has 8.
 """
 
@@ -94,7 +94,7 @@ def _exp(x: Any) -> Any:
 
 
 @inlined
-def _exponentials(scores: Array, start: int, count: int, spare: Array) -> float:
+def _exponentials(scores: Array, start: int, count: int, spare: Array) -> Any:
     """Softmax in place, less its division; gives the factor that completes it."""
     most, total = full(-1e30), full(0)
     for at in range(start, start + count, LANES):
@@ -110,7 +110,7 @@ def _exponentials(scores: Array, start: int, count: int, spare: Array) -> float:
     whole = np.float32(0)
     for i in range(LANES):
         whole += spare[i]
-    return 1 / whole  # type: ignore[return-value]
+    return 1 / whole
 
 
 @kernel

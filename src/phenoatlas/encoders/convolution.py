@@ -17,7 +17,8 @@ TILES, PIXELS = 8 * ROWS, 12 * ROWS
 _FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 Array = np.ndarray
 kernel = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
+# Without reference counting, passing an array to a helper is free.
+inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def aligned(size: int) -> Array:

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
+# Numba's stubs count the typing context among an intrinsic's arguments.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 _INT = ir.IntType(32)
 _VECTOR, _SUMS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
 

@@ -70,7 +70,7 @@ def _streamlined(network: Any) -> Any:
 
     if type(network) is VisionTransformer and network.global_pool == "token":
         # Only the class token is read, so the last block's MLP can skip the patches.
-        last = network.blocks[-1]
+        last: Any = network.blocks[-1]
         if hasattr(last, "norm2"):
             last.norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
     if any(type(module) is torch.nn.BatchNorm2d for module in network.modules()):

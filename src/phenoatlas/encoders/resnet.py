@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class ResNet:
 
     def _buffer(self, role: object, size: int) -> np.ndarray:
         """Kept for the thread's next call. A role always has one layout, so its borders stay zero."""
-        buffers = self.local.__dict__
+        buffers: dict[Any, np.ndarray] = self.local.__dict__
         if len(buffers.get(role, _NOTHING)) < size:
             buffers[role] = aligned(size)
         return buffers[role]

@@ -19,12 +19,13 @@ class _Linear:
         if name.endswith("qkv"):
             factors = np.repeat(np.array([HEAD**-0.5, 1, 1], np.float32), len(bias) // 3)
             matrix, bias = matrix * factors[:, None], bias * factors
-        self.packed, self.depth = (*attention.pack(matrix), np.array(bias, np.float32), mode), matrix.shape[1]
-        self.standardise = norm is not None
+        self.weights, self.scales = attention.pack(matrix)
+        self.bias, self.mode = np.array(bias, np.float32), mode
+        self.depth, self.standardise = matrix.shape[1], norm is not None
 
     def __call__(self, x: np.ndarray, rows: int, out: np.ndarray, spare: tuple[np.ndarray, np.ndarray]) -> None:
         attention.quantise(x, rows, self.depth, self.standardise, *spare)
-        attention.linear(*spare, rows, *self.packed, out)
+        attention.linear(*spare, rows, self.weights, self.scales, self.bias, self.mode, out)
 
 
 class ViT:

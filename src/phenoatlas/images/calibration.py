@@ -37,6 +37,10 @@ class Calibration:
 
         return cls(**{name: frozen(record[name]) for name in cls.__dataclass_fields__})
 
+    @property
+    def form(self) -> tuple[tuple[int, int], tuple[str, ...]]:
+        return self.size, self.types
+
     def distance(self, other: "Calibration") -> float:
         """How unlike in brightness and contrast two plates are."""
         ours, theirs = (np.abs([*plate.means, *plate.deviations]) + 1e-12 for plate in (self, other))
