@@ -64,7 +64,13 @@ def embed(
     log.info("Found %s fields of %s wells, in %s.", f"{len(images):,}", f"{len(wells):,}", listing(protocol.channels))
 
     design, plates = wells.design, _Plates(images, well_of, wells.design, protocol, job)
-    noted = (*annotated.notes, *unused, *plates.notes())
+    how = f"{protocol.record['model']}, with {f'crops {protocol.crops} and ' * bool(protocol.encoder)}illumination"
+    noted = (
+        Note("info", f"Images were described by {how} {protocol.illumination}"),
+        *annotated.notes,
+        *unused,
+        *plates.notes(),
+    )
     fields = [(images.fields[row], plates.used[design.plate[well_of[row]]]) for row in np.argsort(well_of, stable=True)]
     with closing(encode_fields(fields, protocol, precision == "auto", job.resume)) as results:  # type: ignore[type-var]
         labelled = replace(wells, metadata=wells.metadata.assign(**plates.columns()), notes=noted)

@@ -27,7 +27,7 @@ LEVELS = ("well", "field", "cell")
 OBJECT = "Metadata_ObjectNumber"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Embedded(Profiles):
     """Profiles made from images, with each field's quality, each well's thumbnail, and a record of how."""
 

@@ -24,8 +24,8 @@ def sharpness(plane: np.ndarray) -> tuple[float, float]:
     rows = plane[:: max(1, len(plane) // 256)].astype(np.float32)
     if rows.shape[1] <= 16:
         return np.nan, np.nan
-    one, two, four, far = (np.square(rows[:, lag : lag - 16 or None] - rows[:, :-16]).mean() for lag in (1, 2, 4, 16))
-    return float((two - one) / (far - four)) if far > four else np.nan, float(1 - one / far) if far else 0.0
+    one, two, far = (np.square(rows[:, lag : lag - 16 or None] - rows[:, :-16]).mean() for lag in (1, 2, 16))
+    return float((two - one) / (far - one)) if far > one else np.nan, float(1 - one / far) if far else 0.0
 
 
 def saturation(pieces: Sequence[np.ndarray]) -> float:
