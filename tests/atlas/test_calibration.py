@@ -26,7 +26,7 @@ def assert_honest(tables):
     p_values = pd.concat(tables)["p_value"]
     for level in (0.05, 0.01):
         assert (p_values <= level).sum() <= binom.ppf(0.999, len(p_values), level)
-    assert sum(table["active"].any() for table in tables) <= 2
+    assert sum(table["active"].any() for table in tables) <= len(tables) / 10
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -37,7 +37,7 @@ def test_noise_gives_honest_p_values_and_almost_no_discoveries(small_screen, des
 
 def test_noise_stays_honest_when_a_lab_is_mapped_in(small_screen):
     tables = []
-    for seed in range(20):
+    for seed in range(40):
         raw = small_screen(layout="fixed", active_share=0, seed=seed).profiles
         old, new = raw.take(np.arange(192)), raw.take(np.arange(192, 384))
         recipe = plan(old)

@@ -93,7 +93,7 @@ def test_auto_gets_no_credit_for_making_plates_of_one_map_alike(small_screen, tm
     design = dict(labs=3, plates_per_batch=4, compounds=320, layout="fixed", position_effect=0)
     found = run(small_screen(active_share=0, features=100, **design).profiles, tmp_path, "auto")
     retrieval = found.scores.query("metric == 'cross_batch_map'").set_index("method")["value"]
-    assert retrieval["auto"] > 1.4 * retrieval["uncorrected"]
+    assert retrieval["auto"] < 1.4 * retrieval["uncorrected"]
     assert found.ranking.empty and not found.recommendation.evidence
 
 

@@ -95,7 +95,7 @@ def test_a_plate_of_one_treatment_and_no_controls_borrows_another_plates(plate, 
 
 
 def test_a_given_illumination_function_is_divided_out(plate, model, tmp_path):
-    before = embed_images(plate, model=model, illumination="given")
+    before = embed_images(plate, model=model, illumination="none")
     np.save(tmp_path / "light.npy", light := np.add.outer(np.linspace(1, 2, 96), np.linspace(0, 1, 96)).astype("f4"))
     for file in plate["URL_OrigRNA"]:
         tifffile.imwrite(file, tifffile.imread(file) * light)

@@ -18,8 +18,9 @@ from phenoatlas.encoders.pretrained import CLASSICAL, DEFAULT, load_encoder
 from phenoatlas.errors import InputError, check_choice, listing
 from phenoatlas.images.calibration import Calibration, calibrate
 from phenoatlas.images.channels import standard_name
-from phenoatlas.images.fields import BadImage, ImageSet
+from phenoatlas.images.fields import BadImage, Field, ImageSet
 from phenoatlas.images.find import find_images
+from phenoatlas.images.illumination import FEWEST_FIELDS
 from phenoatlas.images.pixels import CROPS
 from phenoatlas.profiles.aggregate import SUMMARIES, group_wells
 from phenoatlas.profiles.blocks import members
@@ -55,12 +56,16 @@ def embed(
     if job.atlas and (model or crops or illumination):
         raise InputError("New images are treated as the atlas's were, so model, crops and illumination cannot be set.")
     stored = job.stored
+    aggregate = stored["aggregate"] if stored else aggregate
     images = _find(source, pattern, channels, stored)
     well_of, metadata, notes = group_wells(images.metadata, ())
     blank = Profiles(np.empty((len(metadata), 0)), (), metadata, notes=images.notes, files=images.files)
     wells = with_roles(annotated := read_profiles(blank.noting(*(n for n in notes if n.kind == "warning")), **maps))
     protocol = _remembered(job) if stored else _protocol(images, model, crops, illumination)
     images, unused = _with_channels(images, protocol)
+    masks = [] if protocol.encoder else _mask_kinds(images, stored)
+    if illumination == "given" and not any(field.illumination for field in images.fields):
+        raise InputError("--illumination given needs Illum columns in the table of paths, and there are none.")
     log.info("Found %s fields of %s wells, in %s.", f"{len(images):,}", f"{len(wells):,}", listing(protocol.channels))
 
     design, plates = wells.design, _Plates(images, well_of, wells.design, protocol, job)
@@ -75,22 +80,36 @@ def embed(
     with closing(encode_fields(fields, protocol, precision == "auto", job.resume)) as results:  # type: ignore[type-var]
         labelled = replace(wells, metadata=wells.metadata.assign(**plates.columns()), notes=noted)
         embedded = gather(results, images, labelled, well_of, protocol, job.level, aggregate)
-    naming = {"pattern": str(pattern), "channels": channels} if pattern else None
-    return replace(embedded, record=protocol.record | {"naming": naming, "plates": plates.records})
+    record = {"naming": {"pattern": pattern and str(pattern), "channels": channels}, "aggregate": aggregate}
+    return replace(embedded, record=protocol.record | record | {"masks": masks, "plates": plates.records})
 
 
 def _find(source: Any, pattern: str | None, channels: Any, stored: dict[str, Any] | None) -> ImageSet:
-    """The atlas's pattern is tried only on files that do not say for themselves which channel they are."""
-    if pattern or not (stored and stored["naming"]):
-        return find_images(source, pattern=pattern, channels=channels)
-    with suppress(InputError):
-        images = find_images(source, channels=channels)
-        if set(map(str.lower, stored["channels"])) <= set(map(str.lower, images.channels)):
-            return images
-    naming = stored["naming"] | ({"channels": channels} if channels else {})
-    images = find_images(source, **naming)
-    log.info("File names are read as the atlas's were, by the pattern %s.", naming["pattern"])
-    return images
+    """The atlas's pattern and channel names apply wherever they fit, unless others are given."""
+    usual = stored["naming"] if stored else {"pattern": None, "channels": None}
+    names = channels or usual["channels"]
+    for attempt in ((pattern or usual["pattern"], names), (pattern, names), (pattern or usual["pattern"], channels)):
+        if stored and attempt != (pattern, channels):
+            with suppress(InputError):
+                images = find_images(source, pattern=attempt[0], channels=attempt[1])
+                if set(map(str.lower, stored["channels"])) <= set(map(str.lower, images.channels)):
+                    log.info(
+                        "Files are read as the atlas's were, by %s.", " and ".join(map(str, filter(None, attempt)))
+                    )
+                    return images
+    return find_images(source, pattern=pattern, channels=channels)
+
+
+def _mask_kinds(images: ImageSet, stored: dict[str, Any] | None) -> list[str]:
+    """The objects that come as masks. Cells outlined in two different ways cannot be compared."""
+    kinds = stored["masks"] if stored else sorted(images.fields[0].masks)
+    for field in (field for field in images.fields if sorted(field.masks) != kinds):
+        whose = "the atlas's fields have" if stored else "other fields have"
+        raise InputError(
+            f"{field.name}: its field has masks of {listing(sorted(field.masks)) or 'nothing'}, but {whose} masks of "
+            f"{listing(kinds) or 'nothing'}. Every field must have the same kinds of mask."
+        )
+    return kinds
 
 
 def _protocol(images: ImageSet, model: str | Path | None, crops: str | None, illumination: str | None) -> Protocol:
@@ -150,25 +169,22 @@ class _Plates:
         self, images: ImageSet, well_of: np.ndarray, design: Design, protocol: Protocol, job: ImageJob
     ) -> None:
         self.design, self.job, self.protocol = design, job, protocol
-        self.records: list[dict[str, Any]] = []
         self.stand_ins: dict[int, str] = {}
         self.uncontrolled: dict[str, list[str]] = {}
-        own, failures, bare = {}, [], {}
+        self.relit: list[str] = []
+        own, failures, bare, context = {}, [], {}, {}
         contexts = design.names(design.roles.within, design.context)
         for plate, rows in enumerate(track(members(design.plate[well_of]), "Measuring controls")):
             # Sorted, so that the sample does not depend on the order of the rows.
             rows = np.array(sorted(rows, key=lambda row: repr(images.fields[row].planes)))
             fields, wells = [images.fields[row] for row in rows], np.unique(well_of[rows])
+            name, held = str(design.plate_names[plate]), contexts[np.unique(design.context[wells])].tolist()
             try:
-                found = calibrate(
-                    fields, design.control[well_of[rows]], images.channels, protocol.illumination == "auto"
-                )
+                found = self._calibrate(name, fields, design.control[well_of[rows]])
             except BadImage as error:
                 failures.append(error)
                 continue
-            name, held = str(design.plate_names[plate]), contexts[np.unique(design.context[wells])].tolist()
-            self.records.append({"name": name, "contexts": held} | asdict(found))
-            own[plate] = self._borrowed(plate, wells, found, held)
+            own[plate], context[plate] = self._borrowed(plate, wells, found, held), held
             if not own[plate].control_fields and plate not in self.stand_ins:
                 bare[plate] = f"{name or 'the plate'} with {fields[0].name}"
         if not own:
@@ -178,13 +194,30 @@ class _Plates:
         for plate, name in bare.items():
             # As for features: a plate of few perturbations must not be its own reference, if that can be helped.
             peers = [its for its, found in controlled.items() if found.form == own[plate].form]
-            if borrow := bool(peers) and labels[plate] < VARIED_PLATE:
+            peers = [its for its in peers if context[its] == context[plate]]
+            if borrow := bool(peers and protocol.encoder) and labels[plate] < VARIED_PLATE:
                 ranked = [(batch[its] != batch[plate], own[its].distance(own[plate]), its) for its in peers]
-                own[plate] = own[min(ranked)[-1]]
+                own[plate] = own[plate].with_controls_of(own[min(ranked)[-1]])
             source = "the controls of the most similar plate" if borrow else "all their wells"
             self.uncontrolled.setdefault(source, []).append(name)
+        self.records = [
+            {"name": str(design.plate_names[plate]), "contexts": context[plate]} | asdict(found)
+            for plate, found in own.items()
+        ]
         # No field of a plate that failed can be read, so which calibration it is given does not matter.
         self.used = [own.get(plate, own[min(own)]) for plate in range(len(design.plate_names))]
+
+    def _calibrate(self, name: str, fields: list[Field], control: np.ndarray) -> Calibration:
+        """Too few new fields to estimate their lighting take that of the atlas's most similar plate."""
+        estimate, channels, stored = self.protocol.illumination == "auto", self.protocol.channels, self.job.stored
+        found = calibrate(fields, control, channels, estimate)
+        held = [(plate["name"] != name, Calibration.restore(plate)) for plate in (stored["plates"] if stored else ())]
+        held = [each for each in held if each[1].size == found.size]
+        if not (estimate and held and len(fields) < FEWEST_FIELDS) or all(field.illumination for field in fields):
+            return found
+        self.relit.append(name)
+        nearest = min(held, key=lambda each: (each[0], each[1].distance(found)))[1]
+        return calibrate(fields, control, channels, estimate, nearest.lighting)
 
     def _borrowed(self, plate: int, wells: np.ndarray, own: Calibration, contexts: list[str]) -> Calibration:
         atlas, stored, name = self.job.atlas, self.job.stored, self.design.plate_names[plate]
@@ -208,6 +241,9 @@ class _Plates:
         notes = [Note("warning", f"{lead} {source}", tuple(names)) for source, names in self.uncontrolled.items()]
         # Measured cells keep their own units.
         notes = notes if self.protocol.encoder else []
+        if self.relit:
+            reason = f"With under {FEWEST_FIELDS} fields, the lighting is taken from the atlas's most similar plate"
+            notes.append(Note("info", reason, tuple(self.relit)))
         sizes = {tuple(plate["size"]) for plate in (self.job.stored or {}).get("plates", ())}
         if odd := tuple(plate["name"] for plate in self.records if sizes and plate["size"] not in sizes):
             reason = "The images are of another size than the atlas's. Check that a pixel covers the same distance"

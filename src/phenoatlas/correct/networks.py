@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from math import ceil
 from typing import TYPE_CHECKING, ClassVar
@@ -48,7 +49,9 @@ class Encoding(Correction):
             raise InputError(f"{self.name} needs {FEWEST_WELLS} wells or more to train on, and found {len(profiles)}.")
         import torch
 
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as restore:
+            # Importing scvi-tools reseeds NumPy's global generator.
+            restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
             torch.default_generator.manual_seed(self.seed)
             state = self._train(profiles, profiles.design.stable_order(profiles.matrix))
         if not all(np.isfinite(values).all() for values in state.values() if values.dtype.kind == "f"):

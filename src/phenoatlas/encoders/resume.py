@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -24,8 +23,9 @@ def field_key(field: Field, settings: str) -> bytes:
     stamps = []
     for path in (*paths, *field.illumination.values(), *field.masks.values()):
         with suppress(OSError):
-            status = os.stat(path)  # noqa: PTH116
-            stamps.append((status.st_size, status.st_mtime_ns))
+            # An OME-Zarr image is a folder, whose own time does not change with its chunks.
+            for file in sorted(Path(path).rglob("*")) if Path(path).is_dir() else [Path(path)]:
+                stamps.append(((status := file.stat()).st_size, status.st_mtime_ns))
     return hashlib.sha256(repr((settings, field, stamps)).encode()).digest()
 
 

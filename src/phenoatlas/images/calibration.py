@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
@@ -40,6 +40,18 @@ class Calibration:
     @property
     def form(self) -> tuple[tuple[int, int], tuple[str, ...]]:
         return self.size, self.types
+
+    def with_controls_of(self, other: Self) -> Self:
+        """Another plate's means and deviations under this one's lighting, or under its own if this has none."""
+        if all(np.array_equal(light, illumination.FLAT) for light in self.lighting):
+            return other
+        ours, theirs = (
+            [illumination.surface(np.array(light)).mean() for light in plate.lighting] for plate in (self, other)
+        )
+        means, deviations = (
+            tuple((np.divide(theirs, ours) * each).tolist()) for each in (other.means, other.deviations)
+        )
+        return replace(other, lighting=self.lighting, means=means, deviations=deviations)
 
     def distance(self, other: "Calibration") -> float:
         """How unlike in brightness and contrast two plates are."""
@@ -88,8 +100,15 @@ def _summarise(channels: Sequence[str], run: object, field: Field) -> _Summary |
     return _Summary((size, tuple(types)), np.array(grids), given)
 
 
-def calibrate(fields: Sequence[Field], control: np.ndarray, channels: Sequence[str], estimate: bool) -> Calibration:
-    """From a sample of a plate's fields; without controls, all of the sample stands for them.
+def calibrate(
+    fields: Sequence[Field],
+    control: np.ndarray,
+    channels: Sequence[str],
+    estimate: bool,
+    known: Sequence[Sequence[float]] = (),
+) -> Calibration:
+    """From a sample of a plate's fields; without controls, all of the sample stands for them. `known`
+    lighting, a row a channel, takes the estimate's place.
 
     Raises BadImage if none of the fields can be read.
     """
@@ -116,6 +135,8 @@ def calibrate(fields: Sequence[Field], control: np.ndarray, channels: Sequence[s
         if has_file.any():
             # Kept for a later query that comes without the file.
             lighting.append(illumination.fit(light[has_file].mean(0)))
+        elif known:
+            lighting.append(np.array(known[number]))
         else:
             lighting.append(illumination.estimate(first) if estimate else illumination.FLAT)
         left = np.where(has_file[:, None, None], 1, illumination.surface(lighting[-1]))

@@ -44,7 +44,7 @@ def _top(path: Path) -> text.Rows:
             schema = file.schema_arrow
             numbers = [field.name for field in schema if str(field.type) in ("halffloat", "float", "double")]
             # Wide tables are profiles, and reading even one row of them is slow.
-            if len(measured := list(islice(filter(_is_feature, numbers), _FEWEST_FEATURES))) == _FEWEST_FEATURES:
+            if len(measured := list(islice(filter(_is_feature, numbers), _MANY_NUMBERS))) == _MANY_NUMBERS:
                 return [measured, ["0.5"] * len(measured)]
             return _frame_rows(next(file.iter_batches(5)).to_pandas())
     if text.extension(path) in text.WORKBOOKS:
@@ -60,6 +60,8 @@ def _is_feature(name: str) -> bool:
 
 def _kind(rows: text.Rows) -> str:
     at = text.find_header(rows)
+    if {"focus", "structure", "saturation"} <= set(rows[at]):  # The table that `embed --qc` writes.
+        return "other"
     columns = zip(
         text.header_names(rows[at]), *(row for row in rows[at + 1 :][:5] if len(row) >= len(rows[at])), strict=False
     )

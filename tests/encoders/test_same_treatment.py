@@ -1,0 +1,54 @@
+"""An image that the atlas holds, given again, is treated as it was."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from phenoatlas import InputError, add_plates, build_atlas, embed_images
+from phenoatlas.images.find import holds_images
+from phenoatlas.profiles.groups import unit
+from phenoatlas.profiles.write import write_table
+
+PLATE, COMPOUND = "Metadata_Plate", "Metadata_Compound"
+
+
+def likeness(atlas, source, **options):
+    """Each well's cosine with its stored row."""
+    mapped, stored = atlas.map(source, **options).profiles, atlas.profiles
+    keys = [PLATE, "Metadata_Well"]
+    rows = mapped.metadata[keys].merge(stored.metadata[keys].reset_index())["index"]
+    return np.sum(unit(mapped.matrix) * unit(stored.matrix[rows]), 1)
+
+
+def test_renamed_channels_the_aggregate_and_a_borrowed_calibration_are_remembered(paths, model, tmp_path):
+    last = paths[PLATE] == paths[PLATE].iloc[-1]
+    table = paths[~last | (paths[COMPOUND] != "DMSO")]
+    options = dict(model=model, channels="ER=RNA,RNA=ER,DNA,AGP,Mito", aggregate="mean")
+    atlas = build_atlas(table, tmp_path / "atlas", **options)
+    assert likeness(atlas, table[~last]).min() > 0.99
+    assert likeness(atlas, table[last][:2]).min() > 0.99
+    assert add_plates(atlas, table).manifest == atlas.manifest
+
+
+def test_the_atlases_pattern_projects_a_querys_z_stack(paths, model, tmp_path):
+    plate, folder = paths[paths[PLATE] == paths[PLATE].iloc[0]], tmp_path / "plate"
+    folder.mkdir()
+    for _, field in plate.iterrows():
+        for column, file in field.filter(like="URL_Orig").items():
+            name = f"{field['Metadata_Well']}_z{field['Metadata_Site']}_{column.removeprefix('URL_Orig')}.tif"
+            tifffile.imwrite(folder / name, tifffile.imread(file.removeprefix("file:")))
+    plate[["Metadata_Well", COMPOUND]].drop_duplicates().to_csv(platemap := tmp_path / "map.csv", index=False)
+    atlas = build_atlas(folder, tmp_path / "a", model=model, pattern="{well}_z{z}_{channel}.tif", platemap=platemap)
+    well = plate["Metadata_Well"][plate[COMPOUND] != "DMSO"].iloc[0]
+    assert likeness(atlas, sorted(folder.glob(f"{well}_*")), platemap=platemap) == pytest.approx([1], abs=0.01)
+
+    for name in ("qc.parquet", "qc.csv"):
+        fields = pd.DataFrame(np.full((3, 4), 0.5), columns=["cells", "focus", "structure", "saturation"])
+        write_table(fields, folder / name)
+    assert holds_images(folder)
+
+
+def test_illumination_that_is_not_given_is_an_error(paths, model):
+    with pytest.raises(InputError, match="needs Illum columns"):
+        embed_images(paths, model=model, illumination="given")
