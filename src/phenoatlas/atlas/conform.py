@@ -39,7 +39,7 @@ def with_roles(new: Profiles, theirs: Roles, held: pd.DataFrame) -> Profiles:
                 f"The atlas has no {short(column)} {absent}, only {listing(sorted(known))}. "
                 "Build it again with the new plates to add a context."
             )
-    naming, own_naming = ([column for column in roles.label if column != roles.dose] for roles in (theirs, ours))
+    naming, own_naming = theirs.compound, ours.compound
     if naming != own_naming:
         names = np.append(design.names(own_naming, design.label).astype(object), [None])[design.label]
         blanks = {column: None for column in naming if column not in metadata}

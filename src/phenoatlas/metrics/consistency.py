@@ -28,7 +28,7 @@ def consistency(perturbations: Profiles, *, by: str | None = None, fdr: float = 
             "No mechanism or target column is recognised. Name one with --by, or add it with --annotations."
         )
     column = require(metadata, by, "--by") if by else matching(metadata, MECHANISM_KEYS)[0]
-    compound = group_codes(metadata, [*roles.within, *(name for name in roles.label if name != roles.dose)])
+    compound = group_codes(metadata, [*roles.within, *roles.compound])
     matrix = reduce_groups(perturbations.matrix, members(compound), mean)
     terms = split_terms(metadata[column])
     term = pd.factorize(terms.str.casefold(), sort=True)[0]

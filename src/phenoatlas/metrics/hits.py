@@ -92,7 +92,7 @@ class Scores:
     def _dose_series(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """Test each compound over the upper half of its doses, then step down while each dose stands out alone."""
         roles = self.profiles.roles
-        compound = group_codes(table, [column for column in roles.label if column != roles.dose])
+        compound = group_codes(table, roles.compound)
         dose = pd.to_numeric(table[roles.dose], errors="coerce").astype(float)
         series = dose.fillna(0).groupby(compound)
         # Low doses are mostly inactive, and would only dilute the test.

@@ -41,7 +41,7 @@ class Scores:
 
 def compounds(design: Design) -> np.ndarray:
     """Each well's compound, whatever its dose and context; -1 for wells with no label."""
-    columns = [column for column in design.roles.label if column != design.roles.dose]
+    columns = design.roles.compound
     return combine(np.where(design.label >= 0, group_codes(design.metadata, columns or design.roles.label), -1))
 
 

@@ -43,6 +43,11 @@ class Roles:
     dose: str | None = None
     count: str | None = None
 
+    @property
+    def compound(self) -> tuple[str, ...]:
+        """The label's columns without the dose."""
+        return tuple(column for column in self.label if column != self.dose)
+
 
 def _text(value: object) -> str:
     if isinstance(value, float | np.floating):
@@ -141,7 +146,7 @@ class Design:
         """A perturbation in one context; -1 for controls and for wells with a blank label."""
         if not self.roles.label:
             return np.full(len(self.metadata), -1)
-        naming = [column for column in self.roles.label if column != self.roles.dose] or self.roles.label
+        naming = self.roles.compound or self.roles.label
         named = np.logical_or.reduce([as_text(self.metadata[column]) != "" for column in naming])
         return combine(self.context, np.where(named & ~self.control, group_codes(self.metadata, self.roles.label), -1))
 

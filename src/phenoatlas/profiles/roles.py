@@ -108,7 +108,7 @@ def adopt_roles(profiles: Profiles, like: Roles) -> Profiles:
     def present(selector: Selector | None) -> Selector | None:
         return selector if selector and selector.column in metadata and selector.mask(metadata).any() else None
 
-    named = all(column in metadata and metadata[column].notna().any() for column in like.label if column != like.dose)
+    named = all(column in metadata and metadata[column].notna().any() for column in like.compound)
     roles = Roles(
         label=tuple(column for column in like.label if named and column in metadata),
         batch=like.batch if like.batch in metadata else None,

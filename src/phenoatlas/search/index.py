@@ -59,7 +59,7 @@ class Index(Perturbations):
 
     @classmethod
     def of(cls, found: Perturbations) -> Self:
-        compound = group_codes(found.table, [name for name in found.roles.label if name != found.roles.dose])
+        compound = group_codes(found.table, found.roles.compound)
         background = []
         for rows in members(found.context):
             rows = spread_out(rows, MOST_BACKGROUND)

@@ -20,7 +20,7 @@ MOST_VALUES_A_LABEL = 8
 def label_names(profiles: Profiles) -> np.ndarray:
     """What each perturbation is called: `taxol`, or `taxol @ 0.3` with its dose."""
     design, roles = profiles.design, profiles.roles
-    names = design.names([column for column in roles.label if column != roles.dose], design.label)
+    names = design.names(roles.compound, design.label)
     if not roles.dose:
         return names
     doses = design.names([roles.dose], design.label)

@@ -85,7 +85,7 @@ def _votes(index: Index, queries: Perturbations, found: _Candidates) -> dict[str
     votes: dict[str, np.ndarray] = {}
     similarity, eligible = found.similarity[:, :CANDIDATES], found.p_value[:, :CANDIDATES] <= VOTER_P_VALUE
     rows, places = np.unique(found.rows[:, :CANDIDATES], return_inverse=True)
-    naming = [column for column in roles.label if column != roles.dose][-1:] + matching(index.table, NAME_KEYS)[:1]
+    naming = [*roles.compound[-1:], *matching(index.table, NAME_KEYS)[:1]]
     for column in (column for column in dict.fromkeys(naming) if column in queries.table):
         own = queries.table[column].fillna("").to_numpy()[:, None]
         eligible &= (index.table[column].iloc[rows].fillna("").to_numpy()[places] != own) | (own == "")

@@ -62,7 +62,7 @@ def describe(design: Design, order: np.ndarray, group: np.ndarray, rng: np.rando
     """Every well, as yet without points. A compound's doses are held out together, as are a position's controls."""
     roles, treated = design.roles, design.label >= 0
     replicated = treated & (np.bincount(design.label + 1)[design.label + 1] > 1)
-    compound = group_codes(design.metadata, [column for column in roles.label if column != roles.dose])
+    compound = group_codes(design.metadata, roles.compound)
     compound, fold = combine(np.where(replicated, compound, -1)), np.full(len(group), -1)
     if (count := compound.max() + 1) >= FEWEST_COMPOUNDS:
         # With many compounds, leaving more of them out changes the fit little.
